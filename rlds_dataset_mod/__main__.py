@@ -1,0 +1,5 @@
+import sys
+
+from rlds_dataset_mod.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Flags, messages and exit status."""

@@ -1,0 +1,44 @@
+"""Turns the way a command ended into one message and an exit status."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+
+from rlds_dataset_mod.errors import RldsModError
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which gets the same clean-up as Ctrl-C."""
+
+
+def _terminate(signal_number: int, frame: object) -> None:
+    raise _Terminated
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    handles_signals = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, _terminate) if handles_signals else None
+    try:
+        return command()
+    except BrokenPipeError:  # The reader of our output, such as `head`, has left.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (RldsModError, OSError) as error:
+        print(f"Error: {describe(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print("\nStopped before the end. Run the same command to finish.", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

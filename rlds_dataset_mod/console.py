@@ -1,0 +1,77 @@
+"""What a run tells the user: results on stdout, warnings and progress on stderr."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+SECONDS_BETWEEN_PLAIN_LINES = 10.0
+
+
+@dataclass
+class Console:
+    quiet: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            print(text, flush=True)
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+        print(f"Warning: {text}", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def progress(self, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], object]]:
+        """Yields a function to call with each newly finished amount."""
+        if self.quiet:
+            yield lambda amount: None
+        elif sys.stderr.isatty():
+            from tqdm import tqdm
+
+            with tqdm(total=total, initial=done, unit=f" {unit}", smoothing=0, dynamic_ncols=True) as bar:
+                yield bar.update
+        else:
+            yield _PlainProgress(total, unit, done).advance
+
+
+class _PlainProgress:
+    """Whole lines for log files, where a redrawn bar is unreadable."""
+
+    def __init__(self, total: int, unit: str, done: int) -> None:
+        self.total, self.unit = total, unit
+        self.done = self.done_at_start = done
+        self.started = time.monotonic()
+        self.next_line = self.started
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+        now = time.monotonic()
+        if amount == 0 or (now < self.next_line and self.done < self.total):
+            return
+        self.next_line = now + SECONDS_BETWEEN_PLAIN_LINES
+        rate = (self.done - self.done_at_start) / max(now - self.started, 1e-9)
+        left = format_seconds(max(self.total - self.done, 0) / rate)
+        line = f"{self.done}/{self.total} {self.unit}, {rate:.1f} {self.unit}/s, {left} left"
+        print(line, file=sys.stderr, flush=True)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.2f} TiB"
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

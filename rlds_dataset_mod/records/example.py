@@ -1,0 +1,171 @@
+"""tf.Example on the wire.
+
+An episode can be a gigabyte, and protobuf would copy all of it to parse it and again to write it.
+Here a feature stays a view of the record until someone asks for its values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.records.framing import Buffer
+
+# Field numbers in the Feature message.
+BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
+_KIND_NAMES = {BYTES_LIST: "bytes", FLOAT_LIST: "floats", INT64_LIST: "integers"}
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_MAX_VARINT_BYTES = 10
+_MALFORMED = "the record is not a valid tf.Example"
+
+
+def split_example(payload: Buffer) -> dict[str, memoryview]:
+    """Each key's serialized Feature."""
+    features = {}
+    for feature_map in _field(memoryview(payload), 1):
+        for entry in _field(feature_map, 1):
+            fields = dict(iter_fields(entry))
+            try:
+                features[str(fields.get(1, b""), "utf-8")] = fields.get(2, entry[:0])
+            except UnicodeDecodeError:
+                raise DataError(_MALFORMED) from None
+    return features
+
+
+def join_example(features: Mapping[str, Sequence[Buffer]]) -> list[Buffer]:
+    """The pieces of an Example, from the pieces of each key's Feature."""
+    entries: list[Buffer] = []
+    for key, feature in features.items():
+        entries += delimited(1, [*delimited(1, [key.encode()]), *delimited(2, feature)])
+    return delimited(1, entries)
+
+
+def decode_bytes(feature: memoryview) -> list[memoryview]:
+    return _list_chunks(feature, BYTES_LIST)
+
+
+def decode_floats(feature: memoryview) -> np.ndarray:
+    """A read-only float32 array."""
+    packed = _packed(feature, FLOAT_LIST)
+    if len(packed) % 4:
+        raise DataError(_MALFORMED)
+    return np.frombuffer(packed, "<f4")
+
+
+def decode_ints(feature: memoryview) -> np.ndarray:
+    octets = np.frombuffer(_packed(feature, INT64_LIST), np.uint8)
+    is_last = octets < 0x80
+    if is_last.all():
+        return octets.astype(np.int64)
+    ends = np.flatnonzero(is_last)
+    lengths = np.diff(ends, prepend=-1)
+    if not is_last[-1] or lengths.max() > _MAX_VARINT_BYTES:
+        raise DataError(_MALFORMED)
+    # A varint's last byte is its most significant, so fold from there towards its first.
+    values = octets[ends].astype(np.uint64)
+    for back in range(1, lengths.max()):
+        folded = (values << np.uint64(7)) | (octets.take(ends - back, mode="clip") & 0x7F)
+        values = np.where(lengths > back, folded, values)
+    return values.view(np.int64)
+
+
+def encode_bytes(values: Iterable[Buffer]) -> list[Buffer]:
+    pieces: list[Buffer] = []
+    for value in values:
+        pieces += (b"\n" + _varint(len(value)), value)
+    return delimited(BYTES_LIST, pieces)
+
+
+def encode_floats(values: np.ndarray) -> list[Buffer]:
+    return _packed_feature(FLOAT_LIST, values.astype("<f4", copy=False).tobytes())
+
+
+def encode_ints(values: np.ndarray) -> list[Buffer]:
+    unsigned = values.reshape(-1).astype(np.uint8 if values.dtype == np.uint8 else np.uint64)
+    width = len(_varint(int(unsigned.max(initial=0))))
+    octets = np.empty((len(unsigned), width), np.uint8)
+    used = np.ones(octets.shape, bool)
+    for position in range(width):
+        octets[:, position] = unsigned.astype(np.uint8) & 0x7F
+        unsigned = unsigned >> unsigned.dtype.type(7)
+        if position + 1 < width:
+            used[:, position + 1] = continues = unsigned != 0
+            octets[:, position] |= continues.view(np.uint8) << 7
+    return _packed_feature(INT64_LIST, octets[used].tobytes())
+
+
+def delimited(number: int, pieces: Sequence[Buffer]) -> list[Buffer]:
+    """`pieces` as one length-delimited field."""
+    return [_varint(number << 3 | _DELIMITED) + _varint(sum(map(len, pieces))), *pieces]
+
+
+def iter_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Each field's number and the bytes of its value."""
+    position, end = 0, len(message)
+    while position < end:
+        tag, position = _read_varint(message, position)
+        wire_type = tag & 7
+        if wire_type == _DELIMITED:
+            length, position = _read_varint(message, position)
+        elif wire_type == _VARINT:
+            length = _read_varint(message, position)[1] - position
+        elif wire_type in (_FIXED32, _FIXED64):
+            length = 4 if wire_type == _FIXED32 else 8
+        else:
+            raise DataError(_MALFORMED)
+        if position + length > end or tag < 8:
+            raise DataError(_MALFORMED)
+        yield tag >> 3, message[position : position + length]
+        position += length
+
+
+def _field(message: memoryview, wanted: int) -> list[memoryview]:
+    return [value for number, value in iter_fields(message) if number == wanted]
+
+
+def _list_chunks(feature: memoryview, kind: int) -> list[memoryview]:
+    chunks = []
+    for number, values in iter_fields(feature):
+        if number == kind:
+            chunks += _field(values, 1)
+        elif number in _KIND_NAMES and len(values):
+            raise DataError(f"it holds {_KIND_NAMES[number]} where {_KIND_NAMES[kind]} are declared")
+    return chunks
+
+
+def _packed(feature: memoryview, kind: int) -> Buffer:
+    # Numbers written one to a field, end to end, are the packed form.
+    chunks = _list_chunks(feature, kind)
+    return chunks[0] if len(chunks) == 1 else b"".join(chunks)
+
+
+def _packed_feature(kind: int, packed: bytes) -> list[Buffer]:
+    return delimited(kind, delimited(1, [packed]) if packed else [])
+
+
+def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
+    try:
+        value = message[position]
+        if value < 0x80:
+            return value, position + 1
+        value &= 0x7F
+        for shift in range(7, 7 * _MAX_VARINT_BYTES, 7):
+            position += 1
+            octet = message[position]
+            value |= (octet & 0x7F) << shift
+            if octet < 0x80:
+                return value, position + 1
+    except IndexError:
+        pass
+    raise DataError(_MALFORMED)
+
+
+def _varint(value: int) -> bytes:
+    octets = bytearray()
+    while value >= 0x80:
+        octets.append(value & 0x7F | 0x80)
+        value >>= 7
+    octets.append(value)
+    return bytes(octets)

@@ -1,0 +1,24 @@
+"""Files on a local disk or in an object store, behind one small interface."""
+
+from __future__ import annotations
+
+import os
+
+from rlds_dataset_mod.storage.local import LocalLocation
+from rlds_dataset_mod.storage.location import Entry, Location, LockHeld
+
+__all__ = ["Entry", "Location", "LockHeld", "locate"]
+
+
+def locate(path: str | os.PathLike[str] | Location) -> Location:
+    if isinstance(path, Location):
+        return path
+    text = os.fspath(path).removeprefix("file://")
+    if "://" in text:
+        # Local runs do not pay for importing fsspec.
+        from rlds_dataset_mod.storage.remote import RemoteLocation
+
+        return RemoteLocation(text.rstrip("/"))
+    text = os.path.expanduser(text)
+    # After a symlink, ".." means something that only the file system knows.
+    return LocalLocation(os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text))

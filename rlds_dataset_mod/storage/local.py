@@ -1,0 +1,152 @@
+"""Files on a disk that this machine mounts."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.records.framing import Sink
+from rlds_dataset_mod.storage.location import Entry, Location, LockHeld
+
+_WRITE_BUFFER_BYTES = 1 << 20
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK, errno.EINVAL)
+
+
+class LocalLocation(Location):
+    is_remote = False
+
+    def canonical(self) -> str:
+        return os.path.realpath(self.url)
+
+    def contains(self, other: Location) -> bool:
+        if other.is_remote:
+            return False
+        # Bind mounts and case-blind disks give one folder names that realpath does not unite.
+        path = other.canonical()
+        while path != "/":
+            with suppress(OSError):
+                if os.path.samefile(path, self.url):
+                    return True
+            path = os.path.dirname(path)
+        return super().contains(other)
+
+    def stat(self) -> Entry | None:
+        try:
+            status = os.stat(self.url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Entry(status.st_size, str(status.st_mtime_ns), stat.S_ISDIR(status.st_mode))
+
+    def listing(self) -> dict[str, Entry]:
+        try:
+            names = sorted(os.listdir(self.url))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        return {name: entry for name in names if (entry := (self / name).stat())}
+
+    def read_bytes(self) -> bytes:
+        with open(self.url, "rb") as file:
+            return file.read()
+
+    def write_bytes(self, data: bytes) -> None:
+        self.parent.make_folder()
+        temporary = self.parent / f".{self.name}.{os.urandom(6).hex()}.tmp"
+        with temporary.create() as file:
+            file.write(data)
+        os.replace(temporary.url, self.url)
+
+    def open(self, size: int, read_ahead_to: int = 0) -> BinaryIO:
+        return open(self.url, "rb")
+
+    @contextmanager
+    def create(self) -> Iterator[Sink]:
+        try:
+            with open(self.url, "wb", buffering=_WRITE_BUFFER_BYTES) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+        except BaseException as error:
+            with suppress(OSError):
+                os.unlink(self.url)
+            # A failed write does not say which file it was for.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                error.filename = error.filename or self.url
+            raise
+
+    def make_folder(self) -> None:
+        os.makedirs(self.url, exist_ok=True)
+
+    def clone_to(self, target: Location) -> None:
+        try:
+            os.link(self.url, target.url)
+        except OSError:
+            # exFAT and many network disks have no hard links; moving spares them a second copy.
+            os.rename(self.url, target.url)
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.isdir(self.url) and not os.path.islink(self.url):
+                shutil.rmtree(self.url)
+            else:
+                os.unlink(self.url)
+
+    @contextmanager
+    def lock(self, wait: bool) -> Iterator[None]:
+        while True:
+            try:
+                self.parent.make_folder()
+                descriptor = os.open(self.url, os.O_RDWR | os.O_CREAT, 0o666)
+            except FileNotFoundError:  # The last holder removed the folder just now.
+                continue
+            try:
+                self._flock(descriptor, wait)
+                # The last holder may have removed the file; a lock on that one excludes nobody.
+                if self._names(descriptor):
+                    yield
+                    return
+            finally:
+                os.close(descriptor)
+
+    def _names(self, descriptor: int) -> bool:
+        try:
+            return os.path.samestat(os.fstat(descriptor), os.stat(self.url))
+        except OSError:
+            return False
+
+    def _flock(self, descriptor: int, wait: bool) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise LockHeld(self.url) from None
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            raise RldsModError(
+                f"{self.parent}: this file system has no file locks, which keep two runs apart. "
+                "Write to another disk, or mount this one with locks (Lustre: -o flock)."
+            ) from None
+
+
+def rename_durably(source: Location, target: Location) -> None:
+    """Renames a file or folder so that a power cut afterwards cannot undo it."""
+    _sync(source)
+    os.rename(source.url, target.url)
+    _sync(target.parent)
+
+
+def _sync(location: Location) -> None:
+    descriptor = os.open(location.url, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:  # Some network disks cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
