@@ -1,0 +1,1 @@
+"""TFDS folders: finding them, their metadata, and their episodes as lazy columns."""

@@ -1,0 +1,123 @@
+"""Image files to pixels, with the values that TensorFlow's decode_image gives."""
+
+from __future__ import annotations
+
+import io
+import struct
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.images.encode import PNG_COLOUR_TYPES, PNG_SIGNATURE
+
+MAX_VALUE_BYTES = 512 << 20
+VALUE_LIMIT = "the limit of 512 MiB on one decoded value"
+_PNG_CHANNELS = {colour_type: channels for channels, colour_type in PNG_COLOUR_TYPES.items()}
+_PNG_HEADER = struct.Struct(">16xIIBB")
+_PNG_MODES = {1: "mono", 3: "rgb", 4: "rgba"}
+
+
+class ImageHeader(NamedTuple):
+    format: str
+    height: int
+    width: int
+    channels: int
+    sample_bytes: int = 1
+
+
+def read_header(data: bytes | memoryview) -> ImageHeader:
+    """What the bytes say they are; a feature's declared size and format may be wrong."""
+    if not len(data):
+        raise DataError("the image is empty")
+    try:
+        if data[:8] == PNG_SIGNATURE:
+            width, height, bits, colour_type = _PNG_HEADER.unpack_from(data)
+            return ImageHeader("png", height, width, _PNG_CHANNELS.get(colour_type, 3), 1 + (bits == 16))
+        if data[:2] == b"\xff\xd8":
+            height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+            return ImageHeader("jpeg", height, width, 1 if colour_space == "Gray" else 3)
+        from PIL import Image
+
+        with Image.open(io.BytesIO(data), formats=("BMP", "GIF", "WEBP")) as image:
+            return ImageHeader(str(image.format).lower(), image.height, image.width, 3)
+    except Exception as error:  # The libraries share no narrower type.
+        cause = "it is no JPEG or PNG" if "cannot identify" in str(error) else error
+        raise DataError(f"the image's header is corrupt ({cause})") from None
+
+
+def decode_image(data: bytes | memoryview, channels: int | None, dtype: np.dtype) -> np.ndarray:
+    """A writable (height, width, channels) array of uint8, uint16 or float32."""
+    if dtype == np.float32:  # TFDS keeps each float's four bytes as one RGBA pixel.
+        if read_header(data)[3:] != (4, 1):
+            raise DataError("a float32 image must be stored as an 8-bit RGBA PNG")
+        return decode_image(data, 4, np.dtype(np.uint8)).view(np.float32)
+    header = read_header(data)
+    channels = channels or header.channels
+    if header.height * header.width * max(channels, header.channels) * header.sample_bytes > MAX_VALUE_BYTES:
+        raise DataError(f"the image claims {header.height}x{header.width} pixels, past {VALUE_LIMIT}")
+    try:
+        if header.format == "jpeg":
+            pixels = _decode_jpeg(data, "GRAY" if channels <= 2 else "RGB")
+        elif header.format == "png":
+            pixels = _decode_png(bytes(data), header)
+        else:
+            pixels = _decode_with_pillow(data)
+    except Exception as error:
+        raise DataError(f"the {header.format.upper()} image is corrupt or truncated ({error})") from None
+    if pixels.dtype != dtype:
+        pixels = pixels.astype(dtype) * 257 if dtype == np.uint16 else (pixels >> 8).astype(dtype)
+    return _with_channels(pixels, channels)
+
+
+def _decode_jpeg(data: bytes | memoryview, colour_space: str) -> np.ndarray:
+    # The fast DCT is TensorFlow's default, so these are the pixels that training code has seen.
+    try:
+        return simplejpeg.decode_jpeg(data, colour_space, fastdct=True)
+    except ValueError as error:
+        # Many webcams pad their frames; every other warning means lost pixels.
+        if "extraneous bytes" not in str(error) or b"\xff\xd9" not in bytes(data[-4096:]):
+            raise
+        return simplejpeg.decode_jpeg(data, colour_space, fastdct=True, strict=False)
+
+
+def _decode_png(data: bytes, header: ImageHeader) -> np.ndarray:
+    import kornia_rs
+
+    bits, colour_type = data[24:26]
+    size = (header.height, header.width)
+    if bits == 16 and header.channels == 2:
+        # Neither library reads 16-bit grey with alpha, but 8-bit RGBA has the same layout.
+        chunk = data[12:24] + bytes([8, PNG_COLOUR_TYPES[4]]) + data[26:29]
+        relabelled = data[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + data[33:]
+        return kornia_rs.io.decode_image_png_u8(relabelled, size, "rgba").view(">u2").astype(np.uint16)
+    if bits == 16:
+        return kornia_rs.io.decode_image_png_u16(data, size, _PNG_MODES[header.channels])
+    has_colour_key = b"tRNS" in data[: data.find(b"IDAT")]
+    if bits == 8 and _PNG_CHANNELS.get(colour_type) in _PNG_MODES and not has_colour_key:
+        return kornia_rs.io.decode_image_png_u8(data, size, _PNG_MODES[header.channels])
+    return _decode_with_pillow(data)
+
+
+def _decode_with_pillow(data: bytes | memoryview) -> np.ndarray:
+    from PIL import Image
+
+    with Image.open(io.BytesIO(data)) as image:
+        return np.array(image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA"))
+
+
+def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    stored = pixels.shape[2]
+    if stored == channels:
+        return pixels
+    colour = pixels[..., : 3 if stored >= 3 else 1]
+    if channels >= 3 > stored:
+        colour = colour.repeat(3, axis=2)
+    elif stored >= 3 > channels:
+        colour = (colour @ np.array([[9797], [19234], [3737]]) >> 15).astype(pixels.dtype)  # libpng's luma
+    if channels % 2:
+        return np.ascontiguousarray(colour)
+    alpha = np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max) if stored % 2 else pixels[..., -1:]
+    return np.concatenate([colour, alpha], axis=2)

@@ -1,0 +1,76 @@
+"""Pixels to JPEG and PNG files."""
+
+from __future__ import annotations
+
+import struct
+
+import deflate
+import numpy as np
+import simplejpeg
+
+JPEG_QUALITY = 95  # TensorFlow's default, and so what TFDS writes.
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # By number of channels.
+_SUB, _UP, _PAETH = 1, 2, 4
+_TRIAL_ROWS = 12
+
+
+def fits_jpeg(channels: int | None, dtype: np.dtype) -> bool:
+    return dtype == np.uint8 and channels in (1, 3)
+
+
+def encode_jpeg(pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
+    colour_space, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+    return simplejpeg.encode_jpeg(_packed(pixels), quality, colour_space, subsampling, fastdct=False)
+
+
+def encode_png(pixels: np.ndarray) -> bytes:
+    """Lossless, for uint8, uint16 and TFDS's one-channel float32.
+
+    Written here because Pillow takes four times as long and cannot write 16-bit colour.
+    """
+    if pixels.dtype == np.float32:
+        pixels = _packed(pixels).view(np.uint8)
+    height, width, channels = pixels.shape
+    rows = _packed(pixels.astype(pixels.dtype.newbyteorder(">"), copy=False)).view(np.uint8)
+    scanlines, level = _filter_scanlines(rows.reshape(height, -1), channels * pixels.itemsize)
+    header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, PNG_COLOUR_TYPES[channels])
+    chunks = (b"IHDR" + header, b"IDAT" + deflate.zlib_compress(scanlines, level), b"IEND")
+    return PNG_SIGNATURE + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", deflate.crc32(chunk))
+        for chunk in chunks
+    )
+
+
+def _packed(pixels: np.ndarray) -> np.ndarray:
+    # Unlike ascontiguousarray, this also resets the stride of an axis of length one.
+    return np.ascontiguousarray(pixels).reshape(-1).reshape(pixels.shape)
+
+
+def _filter_scanlines(rows: np.ndarray, pixel_bytes: int) -> tuple[bytes, int]:
+    """The rows under the filter that packs a strip of them best, and the effort worth spending on them."""
+    strip = rows[len(rows) // 2 :][:_TRIAL_ROWS]
+    size, best = min(
+        (len(deflate.zlib_compress(_filtered(strip, pixel_bytes, kind)[1:].tobytes(), 1)), kind)
+        for kind in (_SUB, _UP, _PAETH)
+    )
+    # Noisy data has no long matches for a deeper search to find.
+    level = 1 if size > strip.size // 2 else 6
+    return _filtered(rows, pixel_bytes, best).tobytes(), level
+
+
+def _filtered(rows: np.ndarray, pixel_bytes: int, kind: int) -> np.ndarray:
+    padded = np.zeros((rows.shape[0] + 1, rows.shape[1] + pixel_bytes), np.uint8)
+    padded[1:, pixel_bytes:] = rows
+    left, above, corner = padded[1:, :-pixel_bytes], padded[:-1, pixel_bytes:], padded[:-1, :-pixel_bytes]
+    if kind == _PAETH:
+        down, across = above.astype(np.int16) - corner, left.astype(np.int16) - corner
+        left_cost, above_cost, corner_cost = np.abs(down), np.abs(across), np.abs(down + across)
+        # Multiplying by a mask is several times faster than np.where on bytes.
+        guess = corner + (above - corner) * (above_cost <= corner_cost)
+        guess += (left - guess) * (left_cost <= np.minimum(above_cost, corner_cost))
+    else:
+        guess = left if kind == _SUB else above
+    scanlines = np.full((rows.shape[0], rows.shape[1] + 1), kind, np.uint8)
+    np.subtract(rows, guess, out=scanlines[:, 1:])
+    return scanlines

@@ -1,0 +1,59 @@
+"""Resizing that matches tf.image.resize with antialias=True."""
+
+from __future__ import annotations
+
+import functools
+from typing import Literal
+
+import numpy as np
+
+try:
+    import cykooz_resizer as simd
+except ImportError:  # It has no wheel for Linux on Arm.
+    simd = None  # type: ignore[assignment]
+
+Method = Literal["lanczos3", "bilinear", "nearest"]
+
+
+def resample(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:
+    """(height, width, channels) of any numeric dtype, at `size` in the same dtype."""
+    if pixels.shape[:2] == size:
+        return pixels
+    if method == "nearest" or pixels.dtype == bool:
+        rows, columns = (
+            (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(pixels.shape, size, strict=False)
+        )
+        return pixels.take(rows, axis=0).take(columns, axis=1)
+    convolve = _convolve_with_simd if simd else _convolve_with_pillow
+    if pixels.dtype == np.uint8 and method == "lanczos3" and pixels.shape[2] in (1, 3):
+        return convolve(pixels, size, method)
+    # Plane by plane, so that a fourth channel is not taken for alpha and multiplied in.
+    work_type = np.uint8 if pixels.dtype == np.uint8 and method == "lanczos3" else np.float32
+    planes = np.split(pixels.astype(work_type, copy=False), pixels.shape[2], axis=2)
+    resized = np.concatenate([convolve(plane, size, method) for plane in planes], axis=2)
+    if pixels.dtype.kind in "iu" and work_type is np.float32:
+        limits = np.iinfo(pixels.dtype)
+        resized = np.rint(resized, dtype=np.float64).clip(limits.min, np.nextafter(limits.max + 1.0, 0))
+    return resized.astype(pixels.dtype, copy=False)
+
+
+@functools.cache
+def _simd_resizer(method: Method) -> tuple[simd.Resizer, simd.ResizeOptions]:
+    return simd.Resizer(), simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[method]))
+
+
+def _convolve_with_simd(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:
+    height, width, channels = pixels.shape
+    pixel_type = simd.PixelType["F32" if pixels.dtype == np.float32 else "U8" if channels == 1 else "U8x3"]
+    resized = simd.ImageData(size[1], size[0], pixel_type)
+    resizer, options = _simd_resizer(method)
+    resizer.resize(simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options)
+    return np.frombuffer(resized.get_buffer(), pixels.dtype).reshape(*size, channels)
+
+
+def _convolve_with_pillow(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:
+    from PIL import Image
+
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    kernel = Image.Resampling.LANCZOS if method == "lanczos3" else Image.Resampling.BILINEAR
+    return np.asarray(image.resize((size[1], size[0]), kernel)).reshape(*size, -1)
