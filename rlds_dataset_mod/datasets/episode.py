@@ -38,7 +38,13 @@ class Episode(Mapping[str, Any]):
 
     def __setitem__(self, key: str, values: Any) -> None:
         leaf = self._next_schema.leaf(key)
-        self.put(leaf, column_from_values(leaf, values))
+        column = column_from_values(leaf, values)
+        if leaf.per_step and len(column) != self.num_steps:
+            raise Misfit(
+                f"{leaf.key} was given {len(column)} values for {self.num_steps} steps; "
+                "to drop steps, use a StepFilter"
+            )
+        self.put(leaf, column)
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and bool(self.schema.match(key))

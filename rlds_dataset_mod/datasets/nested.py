@@ -38,16 +38,11 @@ def load_all(episode: Episode) -> Episode:
     """Reads and checks everything now, so that a fault is blamed on what made the episode."""
     for leaf in episode.schema.leaves.values():
         episode.column(leaf)
-    check_new_steps(episode)
-    return episode
-
-
-def check_new_steps(episode: Episode) -> None:
-    """Step features of unequal length are their maker's bug here, not damage that may be skipped."""
     try:
         episode.check_aligned()
-    except DataError as error:
+    except DataError as error:  # Here it is a bug, not damage that may be skipped.
         raise Misfit(str(error)) from None
+    return episode
 
 
 def _dict_paths(schema: Schema) -> list[Path]:

@@ -1,0 +1,30 @@
+"""Every mod by name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rlds_dataset_mod.mods.episode_filters import FilterEpisodes, FilterLength, FilterSuccess, SampleEpisodes
+from rlds_dataset_mod.mods.flips import CropImages, FlipImages, FlipImgChannels, FlipWristImgChannels
+from rlds_dataset_mod.mods.resize import ResizeAndJpegEncode
+from rlds_dataset_mod.mods.step_filters import DropIdleSteps, SubsampleSteps, TrimSteps
+from rlds_dataset_mod.mods.structure import AddEpisodeId, CompressTensors, DropFeatures, RenameFeature
+
+TFDS_MOD_FUNCTIONS: dict[str, Any] = {
+    "resize_and_jpeg_encode": ResizeAndJpegEncode,
+    "filter_success": FilterSuccess,
+    "flip_image_channels": FlipImgChannels,
+    "flip_wrist_image_channels": FlipWristImgChannels,
+    "flip_images": FlipImages,
+    "crop_images": CropImages,
+    "filter_episodes": FilterEpisodes,
+    "filter_length": FilterLength,
+    "sample_episodes": SampleEpisodes,
+    "add_episode_id": AddEpisodeId,
+    "drop_idle_steps": DropIdleSteps,
+    "trim_steps": TrimSteps,
+    "subsample_steps": SubsampleSteps,
+    "drop_features": DropFeatures,
+    "rename_feature": RenameFeature,
+    "compress_tensors": CompressTensors,
+}

@@ -1,0 +1,103 @@
+"""Runs a user's `mod_dataset` on one episode at a time. Imports TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from rlds_dataset_mod.datasets.cell import Cell
+from rlds_dataset_mod.datasets.column import Column, Misfit
+from rlds_dataset_mod.datasets.episode import Episode
+from rlds_dataset_mod.datasets.leaf import Leaf
+from rlds_dataset_mod.datasets.nested import episode_from_nested, load_all
+from rlds_dataset_mod.datasets.schema import Schema
+from rlds_dataset_mod.mods.contract import running_mod
+from rlds_dataset_mod.mods.tf_data import Arrays, Feed, current_feed, to_arrays, to_dataset
+
+
+class TensorFlowRunner:
+    """Traces the mod once, then iterates the result afresh for each episode.
+
+    So memory stays at one episode, and every output and every error belongs to a known episode.
+    """
+
+    def __init__(self, mod: Any, input_schema: Schema, output_schema: Schema) -> None:
+        self._output_schema = output_schema
+        self._pending: list[Arrays] = []
+        self._index = 0
+        source = to_dataset(input_schema, lambda: iter(self._pending))
+        tokens = (
+            running_mod.set(mod),
+            current_feed.set(Feed(input_schema, source.element_spec, lambda: self._index)),
+        )
+        try:
+            self._dataset = mod.mod_dataset(source)
+        finally:
+            running_mod.reset(tokens[0])
+            current_feed.reset(tokens[1])
+        if not hasattr(self._dataset, "element_spec"):
+            raise Misfit(f"mod_dataset must return a tf.data.Dataset, not {type(self._dataset).__name__}")
+
+    def run(self, episode: Episode) -> list[Episode]:
+        # Decoded here, outside TensorFlow, where damaged input would look like the mod's failure.
+        episode.check_aligned()
+        arrays = to_arrays(episode)
+        self._pending, self._index = [arrays], episode.index
+        originals = _Originals(episode, arrays)
+        try:
+            return [
+                originals.restore(
+                    load_all(episode_from_nested(self._output_schema, element, episode.split, episode.index))
+                )
+                for element in self._dataset
+            ]
+        finally:
+            self._pending = []
+
+
+class _Originals:
+    """Recognises values that the mod did not change, so that they keep their stored bytes."""
+
+    def __init__(self, episode: Episode, arrays: Arrays) -> None:
+        self._columns = {
+            key: (leaf, episode.column(leaf).cells(), [_hash(value) for value in _values(arrays[key])])
+            for key, leaf in episode.schema.leaves.items()
+            if leaf.is_blob
+        }
+
+    def restore(self, output: Episode) -> Episode:
+        for leaf in output.schema.leaves.values():
+            if leaf.is_blob:
+                column = output.column(leaf)
+                output.put(leaf, Column(leaf, list(self._restored(leaf, column.cells())), column.row_lengths))
+        return output
+
+    def _restored(self, leaf: Leaf, cells: Sequence[Cell]) -> Iterator[Cell]:
+        # Equal pixels can come from different files: prefer the same step, then the same key, then any.
+        alike = [column for column in self._columns.values() if column[0].storage == leaf.storage]
+        alike.sort(key=lambda column: column[0].key == leaf.key)
+        by_hash = {known: cell for _, olds, hashes in alike for known, cell in zip(hashes, olds, strict=True)}
+        _, same_key, same_key_hashes = alike[-1] if alike else (leaf, [], [])
+        for position, cell in enumerate(cells):
+            found = _hash(cell.stored) if alike and isinstance(cell.stored, np.ndarray) else None
+            if same_key_hashes[position : position + 1] == [found]:
+                yield same_key[position]
+            else:
+                yield by_hash.get(found, cell) if found else cell
+
+
+def _values(arrays: tuple[np.ndarray, ...]) -> Iterator[np.ndarray]:
+    if len(arrays) == 2 and arrays[1].ndim == 2:  # Flat values, and the shape of each.
+        flat, shapes = arrays
+        ends = shapes.prod(axis=1).cumsum()
+        return (
+            flat[end - shape.prod() : end].reshape(shape) for end, shape in zip(ends, shapes, strict=True)
+        )
+    return (arrays[0][position, ...] for position in range(len(arrays[0])))
+
+
+def _hash(value: np.ndarray) -> tuple:
+    return value.shape, xxhash.xxh3_128_digest(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
