@@ -15,6 +15,7 @@ SECONDS_BETWEEN_PLAIN_LINES = 10.0
 class Console:
     quiet: bool = False
     warnings: list[str] = field(default_factory=list)
+    started: float = field(default_factory=time.monotonic)
 
     def say(self, text: str) -> None:
         if not self.quiet:

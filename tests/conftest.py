@@ -9,6 +9,7 @@ os.environ.update(
     CUDA_VISIBLE_DEVICES="",
 )
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,16 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("../shared/data is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def robot(tmp_path_factory):
+    """The version folder of 12 `train` and 3 `val` episodes of 3 steps, in 3 shards each. Shared."""
+    from tests.support import write_robot
+
+    return write_robot(tmp_path_factory.mktemp("data"), val=3, citation="@misc{robot}")
+
+
+@pytest.fixture
+def robot_copy(robot, tmp_path):
+    return Path(shutil.copytree(robot, tmp_path / "data" / "robot" / "1.0.0"))

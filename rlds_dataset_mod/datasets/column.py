@@ -71,7 +71,7 @@ class Column:
         """The decoded values with one leading axis for each sequence; ragged levels are lists."""
         values: Any = self.flat_values()
         if values is self.items:
-            values = values.copy()  # The caller may write to it.
+            values = np.array(values)  # The caller may write to it.
         for lengths in reversed(self.row_lengths):
             values = [
                 values[end - length : end] for end, length in zip(lengths.cumsum(), lengths, strict=True)
@@ -136,7 +136,8 @@ def conform(value: Any, leaf: Leaf) -> np.ndarray:
         array = array.view(leaf.dtype)
     if array.dtype != leaf.dtype or not fits_shape(array.shape, leaf.shape):
         raise Misfit(
-            f"{leaf.key} is declared {leaf.describe()}, but the value is {array.shape}, {dtype_name(array.dtype)}"
+            f"{leaf.key} is declared {leaf.describe()}, "
+            f"but the value is {array.shape}, {dtype_name(array.dtype)}"
         )
     return array
 

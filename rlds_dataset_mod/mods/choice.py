@@ -50,7 +50,7 @@ class ChosenMod:
         recognises the job.
         """
         mod_class = type(self.mod)
-        identity = {"name": self.name, "parameters": self.parameters(with_defaults=False)}
+        identity: Json = {"name": self.name, "parameters": self.parameters(with_defaults=False)}
         if is_ours(mod_class) and self.is_fast:
             settings = {
                 name: getattr(self.mod, name) for name in ("MAX_RES", "FLIP_KEYS") if hasattr(self.mod, name)
@@ -64,11 +64,12 @@ class ChosenMod:
 
 
 def choose_mods(mods: Mods | None) -> list[ChosenMod]:
-    chosen = []
+    chosen: list[ChosenMod] = []
     items = [mods] if isinstance(mods, str) or not isinstance(mods, Sequence | None) else mods or []
     # Texts are joined first, because a list flag cuts a call apart at the commas between its parameters.
     for is_text, group in itertools.groupby(items, key=lambda item: isinstance(item, str)):
-        chosen += map(_from_call, split_calls(",".join(group))) if is_text else map(_from_object, group)
+        run = list(group)
+        chosen += map(_from_call, split_calls(",".join(run))) if is_text else map(_from_object, run)
     return chosen
 
 

@@ -67,8 +67,8 @@ def _mod_dataset(mod: NumpyMod, ds: Any) -> Any:
 class NumpyMod(TfdsModFunction):
     """The root of the bases. Parameters are the arguments of `__init__`."""
 
-    mod_features = _ClassOrInstanceMethod(_mod_features)
-    mod_dataset = _ClassOrInstanceMethod(_mod_dataset)
+    mod_features: Any = _ClassOrInstanceMethod(_mod_features)
+    mod_dataset: Any = _ClassOrInstanceMethod(_mod_dataset)
 
     # False for a mod that has no use for the size of images, which spares the run a look at them.
     _depends_on_image_sizes = True

@@ -127,7 +127,7 @@ class FilterEpisodes(_MetadataFilter):
             ):
                 if bound is not None:
                     passes &= compare(values, values.dtype.type(bound) if values.dtype.kind == "f" else bound)
-        return passes.all(axis=tuple(range(1, passes.ndim)))
+        return np.asarray(passes.all(axis=tuple(range(1, passes.ndim))))
 
 
 class FilterLength(_MetadataFilter):

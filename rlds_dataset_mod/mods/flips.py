@@ -47,7 +47,8 @@ class FlipImgChannels(PictureMod):
                 (leaf.key for leaf in schema.leaves_under(root) or schema.leaves.values()), limit=100
             )
             self.warn(
-                f"no image is called {' or '.join(sorted(keys))}, so it changes nothing. The keys are: {there}."
+                f"no image is called {' or '.join(sorted(keys))}, so it changes nothing. "
+                f"The keys are: {there}."
             )
         return chosen
 
@@ -68,7 +69,7 @@ class FlipWristImgChannels(FlipImgChannels):
 
 
 class FlipImages(PictureMod):
-    """Turns images upside down (vertical), mirrors them (horizontal), or both, which rotates by 180 degrees."""
+    """Turns images upside down (vertical), mirrors them (horizontal), or both (a half turn)."""
 
     def __init__(
         self, axis: Literal["vertical", "horizontal", "both"] = "vertical", keys: Keys | None = None
@@ -77,7 +78,7 @@ class FlipImages(PictureMod):
         self._keys = keys
 
     def apply(self, value: np.ndarray, leaf: Leaf) -> np.ndarray:
-        return np.flip(value, [self._pictures[leaf.key].row_axis + offset for offset in self._offsets])
+        return np.flip(value, tuple(self._pictures[leaf.key].row_axis + offset for offset in self._offsets))
 
 
 class CropImages(PictureMod):

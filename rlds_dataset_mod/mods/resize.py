@@ -18,7 +18,7 @@ _MAX_SIDE = 8192
 
 
 class ResizeAndJpegEncode(PictureMod):
-    """Resizes image observations, to 256x256 by default; colour becomes JPEG, depth and masks stay lossless."""
+    """Resizes images, to 256x256 by default; colour becomes JPEG, depth and masks stay lossless."""
 
     MAX_RES: int = 256
 

@@ -11,7 +11,7 @@ from rlds_dataset_mod.mods.bases import StepFilter
 
 
 class DropIdleSteps(StepFilter):
-    """Drops steps whose action moves less than `threshold` and leaves the gripper, its last element, as it was."""
+    """Drops steps whose action is under `threshold` and leaves the gripper, its last element, as it was."""
 
     _depends_on_image_sizes = False
 
@@ -25,7 +25,7 @@ class DropIdleSteps(StepFilter):
         is_vector = len(leaf.shape) == 1 and (leaf.shape[0] or 0) >= 2
         if not (leaf.per_step and len(leaf.levels) == 1 and leaf.is_numeric and is_vector):
             raise RldsModError(
-                f"{leaf.key} is {leaf.describe()}; it needs a vector for each step that ends with the gripper."
+                f"{leaf.key} is {leaf.describe()}; it needs one vector a step, ending with the gripper."
             )
         return schema
 

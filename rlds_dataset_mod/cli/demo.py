@@ -1,0 +1,20 @@
+"""`rlds-mod demo`."""
+
+from __future__ import annotations
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data_dir", default="demo_data", help="Where it goes. Default: demo_data.")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from rlds_dataset_mod.pipeline.demo import DEMO_NAME, write_demo
+
+    write_demo(arguments.data_dir)
+    print(
+        f"Try: rlds-mod modify --dataset={DEMO_NAME} --data_dir={arguments.data_dir} --target_dir=out "
+        "--mods=resize_and_jpeg_encode"
+    )
+    return 0

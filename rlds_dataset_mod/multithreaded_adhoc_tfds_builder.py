@@ -1,0 +1,118 @@
+"""The builder of kpertsch/rlds_dataset_mod, on this package's task runner and writer."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.datasets.features_json import schema_files, schema_from_features
+from rlds_dataset_mod.datasets.folder import VERSION, DatasetName, PathLike, default_data_dir
+from rlds_dataset_mod.datasets.leaf import Json
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.mods.fingerprint import fingerprint
+from rlds_dataset_mod.pipeline.generator_recipe import GeneratorRecipe
+from rlds_dataset_mod.pipeline.job import Job
+from rlds_dataset_mod.pipeline.options import Options
+from rlds_dataset_mod.pipeline.plan import Extent, Span, plan_spans
+from rlds_dataset_mod.pipeline.run import run_job
+from rlds_dataset_mod.pipeline.shipping import Parcel
+from rlds_dataset_mod.storage import locate
+
+__all__ = ["MultiThreadedAdhocDatasetBuilder"]
+
+
+class MultiThreadedAdhocDatasetBuilder:
+    """Writes the episodes that `generator_fcn(split="train[a:b]")` yields, for every slice of every split.
+
+    Once it is prepared, it has every attribute of a read-only TFDS builder, such as `info` and `as_dataset`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        version: Any,
+        features: Any,
+        split_datasets: Mapping[str, Any],
+        config: Any = None,
+        data_dir: PathLike | None = None,
+        description: str | None = None,
+        *,
+        generator_fcn: Callable[..., Iterable[Any]],
+        n_workers: int | None = None,
+        max_episodes_in_memory: int = 100,
+        release_notes: Mapping[str, str] | None = None,
+        homepage: str | None = None,
+        citation: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        # Scripts pass their --dataset flag, which may carry a config and a version.
+        self.name, _, named_config = name.partition(":")[0].partition("/")
+        config_name = getattr(config, "name", config) or named_config or None
+        if not self.name or not VERSION.fullmatch(str(version)):
+            raise RldsModError(
+                f"{name!r} and {version!r} are not a dataset's name and a version such as 1.0.0."
+            )
+        info = {
+            "name": self.name,
+            "version": str(version),
+            "description": description,
+            "citation": citation,
+            "location": homepage and {"urls": [homepage]},
+            "releaseNotes": dict(release_notes or {}),
+            "configName": config_name,
+            "configDescription": getattr(config, "description", None),
+        }
+        self._info: Json = {key: value for key, value in info.items() if value}
+        self._name = DatasetName(self.name, config_name, str(version))
+        self._target_dir = locate(data_dir or default_data_dir())
+        self._schema = schema_from_features(features)
+        self._splits = {str(split): split_info for split, split_info in split_datasets.items()}
+        self._generator_fcn = generator_fcn
+        self._options = Options(
+            n_workers=n_workers, max_episodes_in_memory=max_episodes_in_memory, overwrite=overwrite
+        )
+        self._reader: Any = None
+
+    @property
+    def data_dir(self) -> str:
+        return str(self._name.under(self._target_dir))
+
+    def download_and_prepare(self) -> None:
+        extents = [extent for split, info in self._splits.items() for extent in _extents(split, info)]
+        job = Job(
+            name=self._name,
+            target_dir=self._target_dir,
+            info=self._info,
+            schema=self._schema,
+            splits=list(self._splits),
+            identity={
+                "generator_fcn": {"code": fingerprint(self._generator_fcn)},
+                "features": {"metadata": fingerprint(schema_files(self._schema))},
+                "episodes": {split: int(info.num_examples) for split, info in self._splits.items()},
+            },
+            spans=plan_spans(extents, may_join=False),
+            recipe=Parcel(GeneratorRecipe(self._generator_fcn, self._schema)),
+        )
+        run_job(job, self._options, Console())
+        self._reader = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._reader is None:
+            import tensorflow_datasets as tfds
+
+            if not locate(self.data_dir).stat():
+                raise AttributeError(f"{name}: call download_and_prepare() first")
+            self._reader = tfds.builder_from_directory(self.data_dir)
+        return getattr(self._reader, name)
+
+
+def _extents(split: str, info: Any) -> Iterator[Extent]:
+    """One for each shard of the source: TFDS interleaves a slice that spans several, losing the order."""
+    lengths = [int(length) for length in getattr(info, "shard_lengths", None) or [info.num_examples]]
+    episode_bytes = max(int(getattr(info, "num_bytes", 0)) / max(sum(lengths), 1), 1)
+    for start, stop in itertools.pairwise(itertools.accumulate([0, *lengths])):
+        yield Extent(Span(split, start, stop), (stop - start) * episode_bytes)

@@ -1,0 +1,1 @@
+"""Plans a job, runs its tasks, and publishes the result."""

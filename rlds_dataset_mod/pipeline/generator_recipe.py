@@ -1,0 +1,26 @@
+"""Episodes from a user's generator, in place of a source's records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rlds_dataset_mod.datasets.nested import episode_from_nested, load_all
+from rlds_dataset_mod.datasets.schema import Schema
+from rlds_dataset_mod.mods.blame import blame
+from rlds_dataset_mod.pipeline.plan import Task
+from rlds_dataset_mod.pipeline.receipt import Receipt
+from rlds_dataset_mod.records.framing import Buffer
+
+
+@dataclass(frozen=True)
+class GeneratorRecipe:
+    generate: Callable[..., Iterable[Any]]
+    schema: Schema
+
+    def convert(self, task: Task, receipt: Receipt) -> Iterator[tuple[str, list[Buffer]]]:
+        with blame(f"generator_fcn(split={str(task)!r})"):
+            for nested in self.generate(split=str(task)):
+                if nested is not None:
+                    yield task.span.split, load_all(episode_from_nested(self.schema, nested)).serialize()
