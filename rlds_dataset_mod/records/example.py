@@ -18,28 +18,36 @@ BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 _KIND_NAMES = {BYTES_LIST: "bytes", FLOAT_LIST: "floats", INT64_LIST: "integers"}
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _MAX_VARINT_BYTES = 10
-_MALFORMED = "the record is not a valid tf.Example"
+MALFORMED = "the record is not a valid tf.Example"
 
 
 def split_example(payload: Buffer) -> dict[str, memoryview]:
     """Each key's serialized Feature."""
-    features = {}
-    for feature_map in _field(memoryview(payload), 1):
-        for entry in _field(feature_map, 1):
-            fields = dict(iter_fields(entry))
-            try:
-                features[str(fields.get(1, b""), "utf-8")] = fields.get(2, entry[:0])
-            except UnicodeDecodeError:
-                raise DataError(_MALFORMED) from None
+    features: dict[str, memoryview] = {}
+    for feature_map in find_fields(memoryview(payload), 1):
+        features.update(map(split_entry, find_fields(feature_map, 1)))
     return features
+
+
+def split_entry(entry: memoryview) -> tuple[str, memoryview]:
+    """The key and the serialized value of one entry of a map."""
+    fields = dict(iter_fields(entry))
+    try:
+        return str(fields.get(1, b""), "utf-8"), fields.get(2, entry[:0])
+    except UnicodeDecodeError:
+        raise DataError(MALFORMED) from None
 
 
 def join_example(features: Mapping[str, Sequence[Buffer]]) -> list[Buffer]:
     """The pieces of an Example, from the pieces of each key's Feature."""
+    return delimited(1, join_map(features))
+
+
+def join_map(values: Mapping[str, Sequence[Buffer]]) -> list[Buffer]:
     entries: list[Buffer] = []
-    for key, feature in features.items():
-        entries += delimited(1, [*delimited(1, [key.encode()]), *delimited(2, feature)])
-    return delimited(1, entries)
+    for key, value in values.items():
+        entries += delimited(1, [*delimited(1, [key.encode()]), *delimited(2, value)])
+    return entries
 
 
 def decode_bytes(feature: memoryview) -> list[memoryview]:
@@ -50,19 +58,23 @@ def decode_floats(feature: memoryview) -> np.ndarray:
     """A read-only float32 array."""
     packed = _packed(feature, FLOAT_LIST)
     if len(packed) % 4:
-        raise DataError(_MALFORMED)
+        raise DataError(MALFORMED)
     return np.frombuffer(packed, "<f4")
 
 
 def decode_ints(feature: memoryview) -> np.ndarray:
-    octets = np.frombuffer(_packed(feature, INT64_LIST), np.uint8)
+    return unpack_ints(_packed(feature, INT64_LIST))
+
+
+def unpack_ints(varints: Buffer) -> np.ndarray:
+    octets = np.frombuffer(varints, np.uint8)
     is_last = octets < 0x80
     if is_last.all():
         return octets.astype(np.int64)
     ends = np.flatnonzero(is_last)
     lengths = np.diff(ends, prepend=-1)
     if not is_last[-1] or lengths.max() > _MAX_VARINT_BYTES:
-        raise DataError(_MALFORMED)
+        raise DataError(MALFORMED)
     # A varint's last byte is its most significant, so fold from there towards its first.
     values = octets[ends].astype(np.uint64)
     for back in range(1, lengths.max()):
@@ -105,23 +117,23 @@ def iter_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     """Each field's number and the bytes of its value."""
     position, end = 0, len(message)
     while position < end:
-        tag, position = _read_varint(message, position)
+        tag, position = read_varint(message, position)
         wire_type = tag & 7
         if wire_type == _DELIMITED:
-            length, position = _read_varint(message, position)
+            length, position = read_varint(message, position)
         elif wire_type == _VARINT:
-            length = _read_varint(message, position)[1] - position
+            length = read_varint(message, position)[1] - position
         elif wire_type in (_FIXED32, _FIXED64):
             length = 4 if wire_type == _FIXED32 else 8
         else:
-            raise DataError(_MALFORMED)
+            raise DataError(MALFORMED)
         if position + length > end or tag < 8:
-            raise DataError(_MALFORMED)
+            raise DataError(MALFORMED)
         yield tag >> 3, message[position : position + length]
         position += length
 
 
-def _field(message: memoryview, wanted: int) -> list[memoryview]:
+def find_fields(message: memoryview, wanted: int) -> list[memoryview]:
     return [value for number, value in iter_fields(message) if number == wanted]
 
 
@@ -129,7 +141,7 @@ def _list_chunks(feature: memoryview, kind: int) -> list[memoryview]:
     chunks = []
     for number, values in iter_fields(feature):
         if number == kind:
-            chunks += _field(values, 1)
+            chunks += find_fields(values, 1)
         elif number in _KIND_NAMES and len(values):
             raise DataError(f"it holds {_KIND_NAMES[number]} where {_KIND_NAMES[kind]} are declared")
     return chunks
@@ -145,7 +157,7 @@ def _packed_feature(kind: int, packed: bytes) -> list[Buffer]:
     return delimited(kind, delimited(1, [packed]) if packed else [])
 
 
-def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
+def read_varint(message: Buffer | bytearray, position: int) -> tuple[int, int]:
     try:
         value = message[position]
         if value < 0x80:
@@ -159,7 +171,7 @@ def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
                 return value, position + 1
     except IndexError:
         pass
-    raise DataError(_MALFORMED)
+    raise DataError(MALFORMED)
 
 
 def _varint(value: int) -> bytes:
