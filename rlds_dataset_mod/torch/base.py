@@ -1,0 +1,108 @@
+"""What the datasets share: their place among workers and ranks, epochs, and shuffling."""
+
+from __future__ import annotations
+
+import random
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from rlds_dataset_mod.records.sampling import shuffled
+from rlds_dataset_mod.records.sharding import Shard
+
+T = TypeVar("T")
+Transform = Callable[[Any], Any] | None
+
+_EPOCH_SLOTS = 512
+
+
+class ShardedDataset(IterableDataset):
+    """Which records a reader gets never depends on chance, so readers need not agree on a seed or epoch."""
+
+    def __init__(
+        self,
+        shuffle_queue_size: int | None,
+        transform: Transform,
+        seed: int | None,
+        rank: int | None,
+        world_size: int | None,
+        equal_counts: bool,
+    ) -> None:
+        if (shuffle_queue_size or 0) < 0:
+            raise ValueError(f"shuffle_queue_size cannot be negative: {shuffle_queue_size}.")
+        if (rank is None) != (world_size is None):
+            raise ValueError("Give both rank and world_size, or neither.")
+        self.shuffle_queue_size, self.transform = shuffle_queue_size, transform
+        self._seed, self._equal_counts = seed, equal_counts
+        self._given_rank = None if rank is None or world_size is None else Shard(rank, world_size)
+        self._inherited_rank = Shard()
+        # Workers get copies of the dataset, so only shared memory carries an epoch to them and back.
+        # Each counts in its own slot, which needs no lock.
+        self._epochs = None
+        if seed is not None:
+            self._epochs = torch.zeros(_EPOCH_SLOTS, dtype=torch.int64, device="cpu").share_memory_()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that of `epoch`. Passes count up on their own, so only resuming needs this."""
+        if self._epochs is not None:
+            self._epochs.fill_(epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        rank, worker = self._rank(), get_worker_info()
+        shard = Shard(rank.rank, rank.ranks, worker.id, worker.num_workers) if worker else rank
+        items = self._read(shard, self._next_chance(shard))
+        if self._equal_counts:
+            items = islice(items, self._even_size(shard))
+        return items if self.transform is None else map(self.transform, items)
+
+    def __len__(self) -> int:
+        """The number of items that this rank gets in a pass."""
+        total, rank = self._total(), self._rank()
+        return rank.even_size(total) if self._equal_counts else rank.size(total)
+
+    def __bool__(self) -> bool:
+        return True  # Or `if dataset:` would ask for a length that may be unknown.
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group to ask.
+        return {**vars(self), "_inherited_rank": self._rank()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._epochs is not None:
+            self._epochs.share_memory_()  # A plain copy is no longer shared.
+
+    @abstractmethod
+    def _read(self, shard: Shard, chance: random.Random) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def _total(self) -> int:
+        """The number of items on all ranks. Raises TypeError, as `len` must, if it is unknown."""
+
+    def _even_size(self, shard: Shard) -> int:
+        return shard.even_size(self._total())
+
+    def _shuffled(self, items: Iterable[T], chance: random.Random) -> Iterable[T]:
+        return shuffled(items, self.shuffle_queue_size, chance) if self.shuffle_queue_size else items
+
+    def _rank(self) -> Shard:
+        if (
+            self._given_rank is None
+            and torch.distributed.is_available()
+            and torch.distributed.is_initialized()
+        ):
+            return Shard(torch.distributed.get_rank(), torch.distributed.get_world_size())
+        return self._given_rank or self._inherited_rank
+
+    def _next_chance(self, shard: Shard) -> random.Random:
+        if self._epochs is None:
+            # A DataLoader seeds its workers' generators from the main one, so torch.manual_seed rules both.
+            return random.Random(f"{int(torch.randint(2**62, (), device='cpu'))} {shard.first}")
+        slots = self._epochs[shard.worker :: shard.workers]
+        epoch = int(slots[0])
+        slots.fill_(epoch + 1)
+        return random.Random(f"{self._seed} {epoch} {shard.first}")
