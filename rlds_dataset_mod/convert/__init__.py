@@ -1,0 +1,1 @@
+"""Folders to TFRecord, and TFRecord to indexes and LMDB."""
