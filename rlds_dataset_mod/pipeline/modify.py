@@ -141,9 +141,16 @@ def _identity(
             "metadata": source.metadata_digest,
         },
         "splits": list(selection.shards),
+        "missing_shards": selection.left_out,
+    }
+    return {key: value for key, value in identity.items() if value} | request_identity(mods, plugins, options)
+
+
+def request_identity(mods: list[Json], plugins: list[Plugin], options: Options) -> Json:
+    """The part of a job's identity that is known without its source."""
+    identity = {
         "mods": mods,
         "plugins": [plugin.digest for plugin in plugins],
-        "missing_shards": selection.left_out,
         "max_episodes": options.max_episodes,
         "output_name": options.output_name,
         "val_fraction": options.val_fraction,

@@ -79,18 +79,23 @@ class Staging:
         """The job's tasks: as they were first planned, if it is being resumed."""
         saved = self._saved_job()
         if saved is None or saved["job"] != job.identity:
-            if saved and self.finished_tasks() and not overwrite:
-                raise RldsModError(
-                    f"{self.folder} holds unfinished work of a different job:\n"
-                    f"{describe_differences(saved['job'], job.identity)}\n"
-                    "Run that job again to finish it, or add --overwrite to discard its work."
-                )
+            if not overwrite:
+                self.refuse_other_job(job.identity)
             for name in ("receipts", "parts"):
                 (self.folder / name).remove()
             saved = {"format_version": STAGING_FORMAT, "job": job.identity, "tasks": job.spans}
             (self.folder / "job.json").write_bytes(dump_json(saved))
         (self.folder / "parts").make_folder()
         return job.tasks([Span(*span) for span in saved["tasks"]])
+
+    def refuse_other_job(self, identity: Json) -> None:
+        saved = self.saved_identity()
+        if saved and saved != identity and self.finished_tasks():
+            raise RldsModError(
+                f"{self.folder} holds unfinished work of a different job:\n"
+                f"{describe_differences(saved, identity)}\n"
+                "Run that job again to finish it, or add --overwrite to discard its work."
+            )
 
     def save_receipt(self, receipt: Receipt) -> None:
         self._receipt_file(receipt.task).write_bytes(json.dumps(receipt.to_json()).encode())
