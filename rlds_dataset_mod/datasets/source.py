@@ -94,6 +94,14 @@ def open_source(dataset: PathLike, data_dir: PathLike | None = None) -> Source:
     """Reads the metadata and lists the folder. A missing shard has no size; no shard is opened."""
     folder = find_dataset(dataset, data_dir)
     info, files = read_json(folder / INFO_FILE), folder.listing()
+    splits = read_splits(folder, info, files)
+    schema, provenance = read_schema(folder), read_provenance(folder)
+    flipped = set(provenance["flipped_channels"] if provenance else ()) & schema.leaves.keys()
+    schema = schema.replace(*(schema.leaves[key].replace(channels_flipped=True) for key in flipped))
+    return Source(folder, info, schema, splits, files, provenance)
+
+
+def read_splits(folder: Location, info: Json, files: dict[str, Entry]) -> dict[str, list[Shard]]:
     file_format = info.get("fileFormat") or "tfrecord"
     if file_format not in _FORMATS:
         raise RldsModError(
@@ -110,10 +118,7 @@ def open_source(dataset: PathLike, data_dir: PathLike | None = None) -> Source:
     except (KeyError, TypeError, ValueError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise RldsModError(f"{folder / INFO_FILE} does not describe a prepared dataset: {cause}.") from None
-    schema, provenance = read_schema(folder), read_provenance(folder)
-    flipped = set(provenance["flipped_channels"] if provenance else ()) & schema.leaves.keys()
-    schema = schema.replace(*(schema.leaves[key].replace(channels_flipped=True) for key in flipped))
-    return Source(folder, info, schema, splits, files, provenance)
+    return splits
 
 
 def _shards(
