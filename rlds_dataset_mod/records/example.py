@@ -95,7 +95,7 @@ def encode_floats(values: np.ndarray) -> list[Buffer]:
 
 
 def encode_ints(values: np.ndarray) -> list[Buffer]:
-    unsigned = values.reshape(-1).astype(np.uint8 if values.dtype == np.uint8 else np.uint64)
+    unsigned: np.ndarray = values.reshape(-1).astype(np.uint8 if values.dtype == np.uint8 else np.uint64)
     width = len(_varint(int(unsigned.max(initial=0))))
     octets = np.empty((len(unsigned), width), np.uint8)
     used = np.ones(octets.shape, bool)

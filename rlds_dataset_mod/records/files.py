@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import random
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count, islice, repeat
 
-from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.records.compression import decompressed, is_compressed
 from rlds_dataset_mod.records.framing import HEADER, RecordReader
 from rlds_dataset_mod.records.index import REINDEX, read_index
@@ -27,6 +28,8 @@ class RecordFile:
 
     def __init__(self, path: PathLike, index_path: PathLike | None = None) -> None:
         self.path = os.path.expanduser(path)
+        if stat.S_ISFIFO(os.stat(self.path).st_mode):
+            raise RldsModError(f"{self.path} is a pipe; save its data to a file first.")
         with open(self.path, "rb") as file:
             self.is_compressed = is_compressed(file.read(HEADER.size))
             self.size = os.fstat(file.fileno()).st_size

@@ -22,8 +22,9 @@ FRAMING_BYTES = HEADER.size + FOOTER.size
 MAX_RECORD_BYTES = 2**31 - 1
 _LIMIT = "the limit of 2 GiB that protobuf sets on one record"
 _SCAN_BYTES = 1 << 20
-# A length that is not zero and fits in four bytes: rare enough to check each one's CRC.
-_POSSIBLE_HEADER = re.compile(rb"(?=(?!\x00{4}).{4}\x00{4}.{4})", re.DOTALL)
+# A length that fits in four bytes: rare enough to check each one's CRC. Runs of zeros are not rare,
+# so a length of zero counts only before the first byte of its CRC.
+_POSSIBLE_HEADER = re.compile(rb"(?=(?!\x00{8}[^\x29]).{4}\x00{4}.{4})", re.DOTALL)
 
 _crc32c = crc32.iscsi
 
@@ -64,29 +65,34 @@ class RecordReader:
             stream.seek(offset)
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self.read, None)
+        read, last_header, length = self.stream.read, b"", 0
+        while header := read(HEADER.size):
+            if header != last_header:  # Records of one length share a header, which is checked once.
+                last_header, length = header, self._check_header(header)
+            yield self._check_payload(read(length), read(FOOTER.size), length)
 
     def read(self) -> bytes | None:
         """The next payload, or None at the end of the file."""
-        length = self._read_length()
-        if length is None:
+        header = self.stream.read(HEADER.size)
+        if not header:
             return None
-        payload = self.stream.read(length)
-        self._read_footer(length)
-        if _mask(_crc32c(payload)) != self.checksum:
-            raise self._damaged("the data does not match its CRC (the file is corrupt)")
-        self._advance(length)
-        return payload
+        length = self._check_header(header)
+        return self._check_payload(self.stream.read(length), self.stream.read(FOOTER.size), length)
 
     def skip(self, *, read_checksum: bool = False) -> bool:
         """Seeks past one record without reading its payload. False at the end of the file."""
-        length = self._read_length()
-        if length is None:
+        header = self.stream.read(HEADER.size)
+        if not header:
             return False
+        length = self._check_header(header)
         if read_checksum:
             self.stream.seek(self.offset + HEADER.size + length)
-            self._read_footer(length)
-        self._advance(length)
+            footer = self.stream.read(FOOTER.size)
+            if len(footer) < FOOTER.size:
+                raise self._truncated(length)
+            (self.checksum,) = FOOTER.unpack(footer)
+        self.offset += length + FRAMING_BYTES
+        self.number += 1
         self.stream.seek(self.offset)
         return True
 
@@ -110,10 +116,7 @@ class RecordReader:
                     return block_start + match.start()
         return self.size
 
-    def _read_length(self) -> int | None:
-        header = self.stream.read(HEADER.size)
-        if not header:
-            return None
+    def _check_header(self, header: bytes) -> int:
         if len(header) < HEADER.size:
             raise self._damaged("the file is truncated inside the record's header")
         length, crc = HEADER.unpack(header)
@@ -128,15 +131,15 @@ class RecordReader:
             raise self._truncated(length)
         return length
 
-    def _read_footer(self, length: int) -> None:
-        footer = self.stream.read(FOOTER.size)
+    def _check_payload(self, payload: bytes, footer: bytes, length: int) -> bytes:
         if len(footer) < FOOTER.size:
             raise self._truncated(length)
         (self.checksum,) = FOOTER.unpack(footer)
-
-    def _advance(self, length: int) -> None:
+        if _mask(_crc32c(payload)) != self.checksum:
+            raise self._damaged("the data does not match its CRC (the file is corrupt)")
         self.offset += length + FRAMING_BYTES
         self.number += 1
+        return payload
 
     def _truncated(self, length: int) -> DataError:
         return self._damaged(f"the file is truncated inside this record of {length:,} bytes")

@@ -27,7 +27,7 @@ KINDS = {"byte": BYTES_LIST, "float": FLOAT_LIST, "int": INT64_LIST}
 TYPE_NAMES = {kind: name for name, kind in KINDS.items()}
 # Enough records to spread the fixed cost of NumPy's calls, and few enough bytes to stay in the CPU's cache.
 _BATCH_RECORDS = 256
-_BATCH_BYTES = 1 << 18
+_BATCH_BYTES = 1 << 19
 # Up to here a loop beats NumPy, as for the labels in a batch of images.
 _FEW_BYTES = 256
 _UINT64_MAX = 2**64 - 1
