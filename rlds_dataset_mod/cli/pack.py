@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.convert.packer import pack
 
-    pack(arguments.layout(arguments), Console(arguments.quiet), arguments.n_workers, arguments.overwrite)
+    console = Console(arguments.quiet)
+    pack(arguments.layout(arguments, console), console, arguments.n_workers, arguments.overwrite)
     return 0
 
 
@@ -60,7 +61,7 @@ def _add_segmentation(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(layout=_segmentation)
 
 
-def _segmentation(arguments: argparse.Namespace) -> Layout:
+def _segmentation(arguments: argparse.Namespace, console: Console) -> Layout:
     from rlds_dataset_mod.convert import packer, presets
     from rlds_dataset_mod.convert.staging import local_path
 
@@ -69,7 +70,7 @@ def _segmentation(arguments: argparse.Namespace) -> Layout:
         local_path(arguments.img_folder),
         local_path(arguments.gt_folder),
         (arguments.img_suffix, arguments.gt_suffix),
-        packer.numbered(prefix, arguments.num_splits, ".tfrecord"),
+        packer.numbered(prefix, arguments.num_splits, ".tfrecord", console),
     )
 
 
@@ -81,7 +82,7 @@ def _add_three_frames(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(layout=_three_frames)
 
 
-def _three_frames(arguments: argparse.Namespace) -> Layout:
+def _three_frames(arguments: argparse.Namespace, console: Console) -> Layout:
     from rlds_dataset_mod.convert import presets
     from rlds_dataset_mod.convert.staging import local_path
 
@@ -108,7 +109,7 @@ def _add_folders(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(layout=_folders)
 
 
-def _folders(arguments: argparse.Namespace) -> Layout:
+def _folders(arguments: argparse.Namespace, console: Console) -> Layout:
     from rlds_dataset_mod.convert import fields, packer
     from rlds_dataset_mod.convert.pairing import Folder
     from rlds_dataset_mod.convert.staging import local_path
@@ -133,7 +134,7 @@ def _folders(arguments: argparse.Namespace) -> Layout:
     outputs = [out := local_path(arguments.out)]
     if arguments.num_splits:
         stem, dot, extension = out.name.partition(".")
-        outputs = packer.numbered(out.parent / stem, arguments.num_splits, dot + extension)
+        outputs = packer.numbered(out.parent / stem, arguments.num_splits, dot + extension, console)
     return packer.Layout(chosen, outputs, arguments.compression)
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +23,7 @@ from rlds_dataset_mod.records.files import Record, RecordFile
 from rlds_dataset_mod.records.parser import TYPE_NAMES, located, missing_key
 from rlds_dataset_mod.records.sharding import Shard
 
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 2 << 20
 _BATCH_ENTRIES = 20_000
 _FIRST_MAP_BYTES = 32 << 20
 _LMDB_FILES = {"data.mdb", "lock.mdb"}
@@ -55,25 +58,15 @@ def export(inputs: Sequence[Input], out: Path, key: str | None, console: Console
     if out.exists() and not (out.is_dir() and {path.name for path in out.iterdir()} <= _LMDB_FILES):
         raise RldsModError(f"{out} exists and is not an LMDB folder; choose another place for the output.")
     is_empty_folder = out.is_dir() and not any(out.iterdir())
-    records = 0
-
-    def values(advance: Callable[[int], object]) -> Iterator[bytes]:
-        nonlocal records
-        for source in inputs:
-            for record in source.read():
-                records += 1
-                yield from (record[2],) if key is None else _values(record, key)
-            advance(1)
-
     with (
         staged([out.resolve()], overwrite or is_empty_folder) as (path,),
         console.progress(len(inputs), "files") as advance,
     ):
-        entries = _write(values(advance), path, out)
+        entries = _write(_batches(inputs, key, advance), path, out)
         if not entries:
             raise RldsModError(f"There is nothing to export in {inputs[0].path if inputs else 'the split'}.")
     size = format_bytes((out / "data.mdb").stat().st_size)
-    console.say(f"Wrote {counted(entries, 'value')} from {counted(records, 'record')} ({size}) to {out}")
+    console.say(f"Wrote {counted(entries, 'value')} ({size}) to {out}")
 
 
 def _is_dataset(name: str) -> bool:
@@ -114,34 +107,60 @@ def _values(record: Record, key: str) -> list[bytes]:
     return value if isinstance(value, list) else [value]
 
 
-def _write(values: Iterable[bytes], path: Path, out: Path) -> int:
+def _write(batches: Iterable[list[bytes]], path: Path, out: Path) -> int:
     import lmdb
 
     count = 0
     try:
-        # Nobody sees the database until it is complete, so it needs no lock and only one sync.
-        with lmdb.open(str(path), map_size=_FIRST_MAP_BYTES, lock=False, sync=False) as database:
-            for batch in _batches(values):
+        # Nobody sees the database until it is complete, so it needs no lock, and commits need not wait.
+        with (
+            lmdb.open(str(path), map_size=_FIRST_MAP_BYTES, lock=False, sync=False) as database,
+            _flushing(path / "data.mdb") as flush_soon,
+        ):
+            for batch in batches:
+                entries = [(b"%d" % number, value) for number, value in enumerate(batch, count)]
                 while True:
                     try:
                         with database.begin(write=True) as transaction:
-                            transaction.cursor().putmulti(batch)
+                            transaction.cursor().putmulti(entries)
                         break
                     except lmdb.MapFullError:
                         database.set_mapsize(2 * database.info()["map_size"])
                 count += len(batch)
-            database.sync(True)
+                flush_soon()
     except lmdb.Error as error:
         raise RldsModError(f"Cannot write {out}: {error}. Check that its disk has room.") from None
     return count
 
 
-def _batches(values: Iterable[bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
-    batch, size = [], 0
-    for number, value in enumerate(values):
-        batch.append((b"%d" % number, value))
-        size += len(value)
-        if size >= _BATCH_BYTES or len(batch) == _BATCH_ENTRIES:
-            yield batch
-            batch, size = [], 0
+@contextmanager
+def _flushing(path: Path) -> Iterator[Callable[[], None]]:
+    """Keeps the disk busy from another thread, so that little is left to wait for at the end."""
+    with open(path, "rb") as file, ThreadPoolExecutor(1) as thread:
+        flush = thread.submit(os.fsync, file)
+
+        def flush_soon() -> None:
+            nonlocal flush
+            if flush.done():
+                flush.result()
+                flush = thread.submit(os.fsync, file)
+
+        yield flush_soon
+        flush.result()
+        os.fsync(file)
+
+
+def _batches(
+    inputs: Sequence[Input], key: str | None, advance: Callable[[int], object]
+) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = 0
+    for source in inputs:
+        for record in source.read():
+            batch += (record[2],) if key is None else _values(record, key)
+            size += len(record[2])
+            if size >= _BATCH_BYTES or len(batch) >= _BATCH_ENTRIES:
+                yield batch
+                batch, size = [], 0
+        advance(1)
     yield batch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -45,8 +46,14 @@ class _Task:
         return f"the files from {self.samples[0][0]} on" if self.samples else "an empty file"
 
 
-def numbered(prefix: Path, count: int, extension: str) -> list[Path]:
-    return [Path(f"{prefix}{index:0{len(str(count))}}{extension}") for index in range(count)]
+def numbered(prefix: Path, count: int, extension: str, console: Console) -> list[Path]:
+    """The names of `count` outputs. Warns of other files that a glob for them would also find."""
+    outputs = [Path(f"{prefix}{index:0{len(str(count))}}{extension}") for index in range(count)]
+    pattern = re.compile(rf"{re.escape(prefix.name)}\d+{re.escape(extension)}")
+    alike = set(filter(pattern.fullmatch, locate(prefix.parent).listing()))
+    if strays := sorted(alike - {output.name for output in outputs}):
+        console.warn(f"{prefix.parent} also holds {listed(strays, 5)}, which this run does not replace.")
+    return outputs
 
 
 def pack(layout: Layout, console: Console, n_workers: int | None = None, overwrite: bool = False) -> None:
@@ -85,8 +92,9 @@ def _check(layout: Layout) -> None:
         if output.is_dir():
             raise RldsModError(f"{output} is a folder; the output must be a file.")
     for field in layout.fields:
-        # With no filter on types, the next run would take the output for input.
-        if not field.folder.extensions and locate(field.folder.path).contains(locate(layout.outputs[0])):
+        # It could replace an input, and the next run would take it for one.
+        is_of_input_type = field.folder.takes(layout.outputs[0].suffix)
+        if is_of_input_type and locate(field.folder.path).contains(locate(layout.outputs[0])):
             raise RldsModError(f"{layout.outputs[0]} lies inside {field.folder.path}, which is being packed.")
 
 

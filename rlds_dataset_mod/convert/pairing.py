@@ -24,6 +24,9 @@ class Folder:
     extensions: frozenset[str] = frozenset()
     suffix: str = ""
 
+    def takes(self, extension: str) -> bool:
+        return not self.extensions or extension[1:].lower() in self.extensions
+
 
 def pair_files(folders: Sequence[Folder], console: Console) -> list[tuple[str, ...]]:
     """One file from each folder for each name, in order of name."""
@@ -55,7 +58,7 @@ def _files_by_name(folder: Folder, console: Console) -> dict[str, list[str]]:
         # macOS and Linux spell accents differently.
         name, extension = posixpath.splitext(unicodedata.normalize("NFC", relative))
         path = os.path.join(folder.path, relative)
-        if folder.extensions and extension[1:].lower() not in folder.extensions:
+        if not folder.takes(extension):
             foreign[name].append(path)
         elif folder.suffix and name.endswith(folder.suffix):
             marked[name.removesuffix(folder.suffix)].append(path)
