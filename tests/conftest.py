@@ -9,6 +9,7 @@ os.environ.update(
     CUDA_VISIBLE_DEVICES="",
 )
 
+import itertools
 import shutil
 from pathlib import Path
 
@@ -35,3 +36,27 @@ def robot(tmp_path_factory):
 @pytest.fixture
 def robot_copy(robot, tmp_path):
     return Path(shutil.copytree(robot, tmp_path / "data" / "robot" / "1.0.0"))
+
+
+@pytest.fixture
+def modify(tmp_path):
+    """Converts a dataset in this process, each time to a new place, and returns the new version folder."""
+    from rlds_dataset_mod import modify_dataset
+
+    numbers = itertools.count()
+
+    def run(source, mods, **options):
+        options = {"n_workers": 1, "target_dir": tmp_path / f"out{next(numbers)}", **options}
+        return Path(modify_dataset(source, mods=mods, **options).path)
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _restore_registry():
+    from rlds_dataset_mod.mod_functions import TFDS_MOD_FUNCTIONS
+
+    before = dict(TFDS_MOD_FUNCTIONS)
+    yield
+    TFDS_MOD_FUNCTIONS.clear()
+    TFDS_MOD_FUNCTIONS.update(before)

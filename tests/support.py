@@ -181,3 +181,15 @@ def command_line(command, *words, **flags):
 def run_command(command, *words, **flags):
     """Runs `rlds-mod` in a process of its own."""
     return subprocess.run(command_line(command, *words, **flags), capture_output=True, text=True, timeout=300)
+
+
+def psnr(first, second):
+    error = np.mean((np.asarray(first, np.float64) - np.asarray(second, np.float64)) ** 2)
+    return 10 * np.log10(255**2 / max(error, 1e-12))
+
+
+def lanczos(image, size):
+    """The lossless reference for a resized colour image."""
+    return np.clip(np.round(tf.image.resize(image, size, "lanczos3", antialias=True)), 0, 255).astype(
+        np.uint8
+    )

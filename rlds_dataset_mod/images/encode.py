@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import struct
 
 import deflate
 import numpy as np
-import simplejpeg
 
 JPEG_QUALITY = 95  # TensorFlow's default, and so what TFDS writes.
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -20,8 +20,14 @@ def fits_jpeg(channels: int | None, dtype: np.dtype) -> bool:
 
 
 def encode_jpeg(pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
-    colour_space, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
-    return simplejpeg.encode_jpeg(_packed(pixels), quality, colour_space, subsampling, fastdct=False)
+    """The bytes that TensorFlow's encoder gives. simplejpeg is quicker, but loses up to 0.6 dB to it."""
+    from PIL import Image
+
+    file = io.BytesIO()
+    is_grey = pixels.shape[2] == 1
+    image = Image.fromarray(_packed(pixels[..., 0] if is_grey else pixels))
+    image.save(file, "jpeg", quality=quality, subsampling=-1 if is_grey else "4:2:0", dpi=(300, 300))
+    return file.getvalue()
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

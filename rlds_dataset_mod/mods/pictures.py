@@ -72,6 +72,8 @@ def looks_like_picture(leaf: Leaf) -> bool:
     size, channels = picture.size(leaf.shape), leaf.shape[picture.row_axis + 2 :]
     is_depth = "depth" in leaf.key.lower()
     least = _MIN_SIDE_WITH_EVIDENCE if channels or is_depth else MIN_SIDE
+    if (leaf.dtype, channels) == (np.uint8, (3,)):
+        least = 1
     if size != (None, None) and not all(side is not None and side >= least for side in size):
         return False
     if is_depth or picture.role == "mask" or leaf.dtype == np.uint8:

@@ -1,0 +1,113 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from rlds_dataset_mod import DataError
+from rlds_dataset_mod.images import resample as resampling
+from rlds_dataset_mod.images.decode import decode_image
+from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
+from tests.support import photo, psnr
+
+pytestmark = pytest.mark.compat
+U8, U16 = np.dtype(np.uint8), np.dtype(np.uint16)
+
+
+def noise(channels, dtype, size=(21, 34)):
+    return np.random.default_rng(channels).integers(np.iinfo(dtype).max, size=(*size, channels), dtype=dtype)
+
+
+def saved(image, file_format, **options):
+    buffer = io.BytesIO()
+    image.save(buffer, file_format, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("dtype", [U8, U16])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_png_round_trips_through_tensorflow(channels, dtype):
+    ramp = np.add.outer(np.arange(40) ** 2, np.arange(50) * 3)[..., None].repeat(channels, 2).astype(dtype)
+    natural = photo(40, 50, channels=channels).astype(dtype)
+    for pixels in (noise(channels, dtype), noise(channels, dtype, (1, 1)), ramp, natural, natural[::-1, ::2]):
+        np.testing.assert_array_equal(tf.io.decode_png(encode_png(pixels), dtype=dtype), pixels)
+        np.testing.assert_array_equal(decode_image(tf.io.encode_png(pixels).numpy(), channels, dtype), pixels)
+
+
+@pytest.mark.parametrize(("stored", "wanted"), [(1, 3), (4, 3), (3, 4), (3, 1), (2, 3), (2, 1)])
+def test_channels_are_converted_as_tensorflow_does(stored, wanted):
+    data = tf.io.encode_png(noise(stored, U8)).numpy()
+    np.testing.assert_array_equal(decode_image(data, wanted, U8), tf.io.decode_image(data, wanted))
+
+
+def test_unusual_files_decode_as_in_tensorflow():
+    picture = Image.fromarray(photo(33, 47))
+    files = [
+        saved(picture.convert("P"), "png"),
+        saved(picture.convert("1"), "png"),
+        saved(picture, "png", transparency=(1, 2, 3)),
+        saved(picture, "bmp"),
+        saved(picture, "jpeg", progressive=True),
+        saved(picture, "jpeg", subsampling=0),
+        saved(picture.convert("L"), "jpeg"),
+        saved(picture, "jpeg")[:-2] + b"\0" * 20 + b"\xff\xd9",
+    ]
+    for data in files:
+        np.testing.assert_array_equal(decode_image(data, 3, U8), tf.io.decode_image(data, 3))
+    grey = saved(picture.convert("L"), "png")
+    np.testing.assert_array_equal(decode_image(grey, 1, U16), tf.io.decode_image(grey, 1, tf.uint16))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_jpeg_bytes_are_tensorflows(channels):
+    pixels = photo(61, 83, channels=channels)
+    assert encode_jpeg(pixels) == tf.io.encode_jpeg(pixels).numpy()
+
+
+@pytest.mark.parametrize("encode", [tf.io.encode_png, tf.io.encode_jpeg])
+def test_every_truncation_is_refused(encode):
+    data = encode(photo(24, 24)).numpy()
+    for length in range(0, len(data) - 12, 7):
+        with pytest.raises(DataError):
+            decode_image(data[:length], 3, U8)
+
+
+def test_a_header_that_claims_gigabytes_is_refused():
+    png = encode_png(photo(8, 8))
+    chunk = b"IHDR" + struct.pack(">II", 60000, 60000) + png[24:29]
+    jpeg = encode_jpeg(photo(8, 8))
+    size_at = jpeg.index(b"\xff\xc0") + 5
+    for data in (
+        png[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + png[33:],
+        jpeg[:size_at] + struct.pack(">HH", 60000, 60000) + jpeg[size_at + 4 :],
+    ):
+        with pytest.raises(DataError, match=r"60000x60000.*512 MiB"):
+            decode_image(data, 3, U8)
+
+
+@pytest.mark.parametrize("uses_pillow", [False, True])
+@pytest.mark.parametrize("size", [(64, 64), (200, 260)])
+def test_resampling_matches_tensorflow(size, uses_pillow, monkeypatch):
+    if uses_pillow:
+        monkeypatch.setattr(resampling, "simd", None)
+    for channels in (1, 3, 4, 6):
+        pixels = photo(120, 160, channels=channels)
+        expected = np.clip(np.round(tf.image.resize(pixels, size, "lanczos3", antialias=True)), 0, 255)
+        assert psnr(resampling.resample(pixels, size, "lanczos3"), expected) > 50
+    depth = photo(120, 160, channels=1).astype(np.float32) / 7
+    expected = tf.image.resize(depth, size, "bilinear", antialias=True)
+    np.testing.assert_allclose(resampling.resample(depth, size, "bilinear"), expected, atol=1e-3)
+    np.testing.assert_array_equal(
+        resampling.resample(depth, (60, 32), "nearest"), tf.image.resize(depth, (60, 32), "nearest")
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16, np.int32, np.int64])
+def test_constant_integer_depth_stays_constant(dtype):
+    for value in (1000, min(np.iinfo(dtype).max, 2**24)):
+        resized = resampling.resample(np.full((90, 70, 1), value, dtype), (256, 256), "bilinear")
+        assert resized.dtype == dtype
+        assert np.unique(resized).tolist() == [value]

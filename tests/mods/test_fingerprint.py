@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import pytest
+
+from rlds_dataset_mod.mods.fingerprint import fingerprint
+
+NOTEBOOK = """
+import threading
+import numpy as np
+from rlds_dataset_mod.mods import EpisodeFilter
+
+TABLE = {"words": {"a", "b", "c"}, "limits": np.arange(3)}
+LOCK = threading.Lock()
+
+def helper(value, margin=1):
+    return value + margin < TABLE["limits"][2]
+
+class Mod(EpisodeFilter):
+    KEY = "id"
+
+    def __init__(self, flag=False):
+        self.flag = flag
+
+    def keep(self, episode):
+        with LOCK:
+            return all(helper(value) for value in [episode[self.KEY]] if value not in {"x", "y", "z"})
+
+mod = Mod()
+"""
+
+
+def of(code):
+    namespace = {"__name__": "__main__"}
+    exec(code, namespace)
+    return fingerprint(namespace["mod"])
+
+
+def test_it_is_the_same_in_every_process_and_ignores_comments():
+    code = NOTEBOOK + "from rlds_dataset_mod.mods.fingerprint import fingerprint; print(fingerprint(mod))"
+    printed = {
+        subprocess.check_output([sys.executable, "-c", code], text=True, env={"PYTHONHASHSEED": seed}).strip()
+        for seed in "12"
+    }
+    assert printed == {of("# A remark.\n" + NOTEBOOK)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("+ margin", "- margin"),
+        ("margin=1", "margin=2"),
+        ("arange(3)", "arange(4)"),
+        ('"b"', '"d"'),
+        ("Mod()", "Mod(True)"),
+        ("mod = ", "Mod.KEY = 'x'; mod = "),
+    ],
+)
+def test_any_change_that_the_mod_can_see_is_noticed(old, new):
+    assert of(NOTEBOOK.replace(old, new)) != of(NOTEBOOK)
