@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -75,7 +76,8 @@ def _is_dataset(name: str) -> bool:
     path = local_path(name)
     if path.is_dir():
         return any(any(path.glob("*/" * depth + INFO_FILE)) for depth in range(3))
-    return not path.exists() and "tfrec" not in path.name
+    # A missing "x.gz" is a mistyped file, while "x" and "x:1.0.0" may name a dataset.
+    return not path.exists() and not re.search(r"\.[a-zA-Z]", path.name)
 
 
 def _dataset_inputs(name: str, split: str | None) -> list[Input]:

@@ -51,8 +51,9 @@ def kind_named(type_name: str, key: str) -> int:
 
 def missing_key(key: str, present: Iterable[str]) -> MissingKeyError:
     keys = sorted(present)
+    meant = next((full for full in keys if full.endswith(f"/{key}")), key)
     return MissingKeyError(
-        f"there is no feature {key!r}; the record has: {listed(keys)}.{suggestion(key, keys)}"
+        f"there is no feature {key!r}; the record has: {listed(keys)}.{suggestion(meant, keys)}"
     )
 
 

@@ -84,7 +84,7 @@ def test_files_that_other_people_wrote(shared_data, tmp_path):
 @pytest.mark.parametrize(
     ("features", "cause"),
     [
-        ({"date": [b""]}, "Did you mean date"),
+        ({"steps/observation/data": [b""]}, "Did you mean steps/observation/data"),
         ({"data": np.array([1])}, "of type 'int'"),
         ({"data": []}, "no value"),
     ],
