@@ -27,8 +27,8 @@ def feature(values):
 
 
 def example(**features):
-    message = tf.train.Example(features={"feature": {key: feature(v) for key, v in features.items()}})
-    return message.SerializeToString()
+    messages = {key: tf.train.Feature(**feature(values)) for key, values in features.items()}
+    return tf.train.Example(features=tf.train.Features(feature=messages)).SerializeToString()
 
 
 def plain(value):
