@@ -18,7 +18,7 @@ def locate(path: str | os.PathLike[str] | Location) -> Location:
         # Local runs do not pay for importing fsspec.
         from rlds_dataset_mod.storage.remote import RemoteLocation
 
-        return RemoteLocation(text.rstrip("/"))
+        return RemoteLocation.parse(text)
     text = os.path.expanduser(text)
     # After a symlink, ".." means something that only the file system knows.
     return LocalLocation(os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text))
