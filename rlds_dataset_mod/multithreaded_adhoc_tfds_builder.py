@@ -11,7 +11,7 @@ from rlds_dataset_mod.datasets.features_json import schema_files, schema_from_fe
 from rlds_dataset_mod.datasets.folder import VERSION, DatasetName, PathLike, default_data_dir
 from rlds_dataset_mod.datasets.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.mods.fingerprint import fingerprint
+from rlds_dataset_mod.mods.fingerprint import fingerprint, forgiving_own_changes
 from rlds_dataset_mod.pipeline.generator_recipe import GeneratorRecipe
 from rlds_dataset_mod.pipeline.job import Job
 from rlds_dataset_mod.pipeline.options import Options
@@ -79,6 +79,7 @@ class MultiThreadedAdhocDatasetBuilder:
     def data_dir(self) -> str:
         return str(self._name.under(self._target_dir))
 
+    @forgiving_own_changes()
     def download_and_prepare(self) -> None:
         extents = [extent for split, info in self._splits.items() for extent in _extents(split, info)]
         job = Job(

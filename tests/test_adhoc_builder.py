@@ -34,9 +34,12 @@ def episodes(source, split):
 def main(argv):
     ResizeAndJpegEncode.MAX_RES = 48
     source = tfds.builder(FLAGS.dataset, data_dir=FLAGS.data_dir)
-    features = functools.reduce(lambda f, m: TFDS_MOD_FUNCTIONS[m].mod_features(f), FLAGS.mods, source.info.features)
+    features = source.info.features
+    for name in FLAGS.mods:
+        features = TFDS_MOD_FUNCTIONS[name].mod_features(features)
     made = MultiThreadedAdhocDatasetBuilder(
-        name=FLAGS.dataset, version=source.version, features=features, split_datasets=dict(source.info.splits),
+        name=FLAGS.dataset, version=source.version, features=features,
+        split_datasets=dict(source.info.splits),
         config=source.builder_config, data_dir=FLAGS.target_dir, description="Made by a script.",
         generator_fcn=functools.partial(episodes, source=source), n_workers=FLAGS.n_workers,
         max_episodes_in_memory=FLAGS.max_episodes_in_memory,

@@ -15,6 +15,8 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,32 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, enum.
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, f"{os.sep}site-packages{os.sep}")
 
 
+# What a fingerprint was before a run in this process changed it; and those taken during the current run.
+_before_its_run: dict[str, str] = {}
+_taken: ContextVar[list[tuple[Any, str]] | None] = ContextVar("_taken", default=None)
+
+
 def fingerprint(value: Any) -> str:
+    current = _hash(value)
+    result = _before_its_run.get(current, current)
+    if (taken := _taken.get()) is not None:
+        taken.append((value, result))
+    return result
+
+
+@contextmanager
+def forgiving_own_changes() -> Iterator[None]:
+    """A mod that fills a cache or loads a model during the block is still the same mod afterwards."""
+    taken: list[tuple[Any, str]] = []
+    token = _taken.set(taken)
+    try:
+        yield
+    finally:
+        _taken.reset(token)
+        _before_its_run.update((_hash(value), before) for value, before in taken)
+
+
+def _hash(value: Any) -> str:
     hasher = hashlib.sha256()
     for token in _tokens(value, {}):
         hasher.update(token if isinstance(token, bytes) else token.encode(errors="backslashreplace"))
@@ -67,7 +94,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, set | frozenset):
-        return sorted(map(fingerprint, value))
+        return sorted(map(_hash, value))
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_names, value.co_consts]
     if isinstance(value, types.ModuleType):
@@ -156,5 +183,9 @@ def _object_parts(value: Any) -> list[Any]:
     if "__wrapped__" in attributes:  # tf.function, functools.cache and the like.
         return [attributes["__wrapped__"]]
     if is_ours(kind) or not _is_library(kind.__module__) or hasattr(kind, "mod_dataset"):
+        if is_ours(kind.__init__):  # Its private attributes are ours to rename, and follow from these.
+            attributes = {
+                name: item for name, item in attributes.items() if name[0] != "_" or name == "_arguments"
+            }
         return [kind, attributes]
     return [attributes] if kind.__name__ in ("Namespace", "SimpleNamespace") else []

@@ -15,6 +15,7 @@ from rlds_dataset_mod.datasets.stored_sizes import with_stored_sizes
 from rlds_dataset_mod.errors import RldsModError, listed, require_extra
 from rlds_dataset_mod.mods.chain import Chain, depends_on_image_sizes
 from rlds_dataset_mod.mods.choice import ChosenMod, Mods, choose_mods
+from rlds_dataset_mod.mods.fingerprint import forgiving_own_changes
 from rlds_dataset_mod.mods.plugins import Plugin
 from rlds_dataset_mod.mods.registry import TFDS_MOD_FUNCTIONS
 from rlds_dataset_mod.pipeline.job import Job
@@ -29,6 +30,7 @@ from rlds_dataset_mod.pipeline.target import refuse_overlap
 from rlds_dataset_mod.storage import locate
 
 
+@forgiving_own_changes()
 def modify_dataset(
     dataset: PathLike,
     data_dir: PathLike | None = None,

@@ -198,7 +198,8 @@ def test_idle_steps_are_dropped_without_being_decoded(tmp_path, modify):
 def test_adding_renaming_and_dropping(mixed, modify):
     output = modify(
         mixed,
-        "filter_success, add_episode_id, add_episode_id(key='steps/source/index'), rename_feature('kind', 'class'),"
+        "filter_success, add_episode_id, add_episode_id(key='steps/source/index'),"
+        "rename_feature('kind', 'class'),"
         "rename_feature('objects', 'steps/things'), rename_feature(old='episode_metadata', new='meta'),"
         "rename_feature('cloud', 'observation/points'), drop_features(keys=['a/b', 'is_*'])",
     )
@@ -255,7 +256,8 @@ def test_refusals(mixed, modify, tmp_path, mods, message):
         "resize_and_jpeg_encode(size=8, keys='image', mode='fit')",
         "crop_images((1, 1, 2, 3)), flip_images, flip_image_channels",
         "filter_success, filter_length(2), filter_episodes('file_path', matches='success')",
-        "sample_episodes(every=1), add_episode_id, drop_idle_steps(threshold=3), trim_steps(1), subsample_steps(2)",
+        "sample_episodes(every=1), add_episode_id, drop_idle_steps(threshold=3),"
+        "trim_steps(1), subsample_steps(2)",
         "drop_features('a/b'), rename_feature('kind', 'class'), compress_tensors",
     ],
 )

@@ -67,9 +67,9 @@ def test_every_kind_of_depth(tmp_path, modify):
             F.Tensor(shape=(90, 120, 1), dtype=np.float32, encoding="zlib"),
             plane / np.float32(9),
         ),
-        "depth_int": (F.Tensor(shape=(90, 120, 1), dtype=np.int32), plane * np.int32(300)),
+        "depth_int": (F.Tensor(shape=(90, 120, 1), dtype=np.int32), plane.astype(np.int32) * 300),
         "image_with_depth": (F.Image(shape=(90, 120, 1), dtype=np.float32), plane / np.float32(9)),
-        "depth_16": (F.Image(shape=(90, 120, 1), dtype=np.uint16), plane * np.uint16(200)),
+        "depth_16": (F.Image(shape=(90, 120, 1), dtype=np.uint16), plane.astype(np.uint16) * 200),
         "depth_jpeg": (F.Image(shape=(90, 120, 1), encoding_format="jpeg"), plane),
     }
     source = one_step(tmp_path, depths)

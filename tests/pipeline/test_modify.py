@@ -69,7 +69,8 @@ def test_the_script_fails_with_one_message(robot, tmp_path, flags, message):
 def test_built_in_mods_import_neither_tensorflow_nor_tfds(robot, tmp_path):
     code = (
         "import sys, rlds_dataset_mod, rlds_dataset_mod.mod_functions;"
-        f"rlds_dataset_mod.modify_dataset('{robot}', None, '{tmp_path}', 'resize_and_jpeg_encode', n_workers=1);"
+        f"rlds_dataset_mod.modify_dataset('{robot}', None, '{tmp_path}',"
+        "'resize_and_jpeg_encode', n_workers=1);"
         "print(sorted({name for name in sys.modules if name.startswith(('tensorflow', 'absl'))}))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("\n[]\n")

@@ -91,3 +91,17 @@ def test_provenance_from_a_later_release_is_not_guessed_at(robot, tmp_path):
     edit_json(f"{output}/provenance.json", lambda provenance: provenance.update(format_version=2))
     with pytest.raises(RldsModError, match=r"format version 2.*Upgrade"):
         run(output, tmp_path / "next")
+
+
+def test_a_mod_that_fills_a_cache_is_still_the_same_mod(robot, tmp_path):
+    class Caches(EpisodeFilter):
+        LIMIT, seen = 5, []
+
+        def keep(self, episode):
+            self.seen.append(episode.index)
+            return episode.index < self.LIMIT
+
+    assert [run(robot, tmp_path, [Caches]).status for _ in range(2)] == ["converted", "already_done"]
+    Caches.LIMIT = 6
+    with pytest.raises(RldsModError, match="Caches code"):
+        run(robot, tmp_path, [Caches])
