@@ -5,8 +5,9 @@ TensorFlow stops reading a ZLIB file at the end of its first stream, so whole st
 
 from __future__ import annotations
 
-import zlib
 from typing import Literal, NamedTuple
+
+from isal import isal_zlib as zlib  # Three times as fast as the standard module, for 2% in size.
 
 from rlds_dataset_mod.records.framing import Buffer, Sink
 
