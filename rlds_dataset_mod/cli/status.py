@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -20,6 +21,8 @@ def _terminate(signal_number: int, frame: object) -> None:
 
 
 def exit_status(command: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text must not end a run on an ASCII terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handles_signals = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, _terminate) if handles_signals else None
     try:
