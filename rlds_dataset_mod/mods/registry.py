@@ -6,6 +6,7 @@ from typing import Any
 
 from rlds_dataset_mod.mods.episode_filters import FilterEpisodes, FilterLength, FilterSuccess, SampleEpisodes
 from rlds_dataset_mod.mods.flips import CropImages, FlipImages, FlipImgChannels, FlipWristImgChannels
+from rlds_dataset_mod.mods.relabel import RelabelLanguage
 from rlds_dataset_mod.mods.resize import ResizeAndJpegEncode
 from rlds_dataset_mod.mods.step_filters import DropIdleSteps, SubsampleSteps, TrimSteps
 from rlds_dataset_mod.mods.structure import AddEpisodeId, CompressTensors, DropFeatures, RenameFeature
@@ -27,4 +28,5 @@ TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "drop_features": DropFeatures,
     "rename_feature": RenameFeature,
     "compress_tensors": CompressTensors,
+    "relabel_language": RelabelLanguage,
 }

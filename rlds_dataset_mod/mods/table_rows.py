@@ -1,0 +1,134 @@
+"""CSV, TSV and JSON text as rows of text cells. Errors lack the file's name."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from rlds_dataset_mod.errors import RldsModError
+
+_SEPARATORS = "\t;,|"
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+_JSON_SPACE = re.compile(r"\s*")
+
+
+class Row(NamedTuple):
+    where: str
+    cells: list[str | None]  # None is a blank cell; only JSON can say "the empty text".
+    is_header: bool = False  # Where the format says so.
+
+
+def read_rows(text: str, name: str) -> list[Row]:
+    """Without blank rows. `name` is the file's; its ending is a hint."""
+    suffix = name.lower().rpartition(".")[2]
+    is_json = "json" in suffix or (suffix not in ("csv", "tsv") and text.lstrip().startswith(("{", "[")))
+    rows = _json_rows(text) if is_json else _delimited_rows(text)
+    return [row for row in rows if any(cell is not None for cell in row.cells)]
+
+
+def _delimited_rows(text: str) -> list[Row]:
+    if hint := _EXCEL_HINT.match(text):
+        return _split(text[hint.end() - 1 :], hint[1])
+    readings, errors = {}, {}
+    for separator in _SEPARATORS:
+        try:
+            readings[separator] = _split(text, separator)
+        except RldsModError as error:
+            errors[separator] = error
+    scores = {separator: _evenness(rows) for separator, rows in readings.items()}
+    best = [separator for separator, score in scores.items() if score == max(scores.values()) > (0, 0)]
+    # A stray quote under the real separator must not hand the file to one that a few texts contain.
+    for separator in sorted(errors, key=text.count, reverse=True):
+        if not best or sum(separator in line for line in text.split("\n")) > scores[best[0]][0]:
+            raise errors[separator]
+    if len(best) > 1 and best[0] != "\t":
+        raise RldsModError(
+            f"both {best[0]!r} and {best[1]!r} could separate its columns; add a first line such as "
+            f"sep={best[0]}"
+        )
+    return readings[best[0] if best else ","]
+
+
+def _split(text: str, separator: str) -> list[Row]:
+    try:
+        return list(_parse(text, separator, csv.QUOTE_MINIMAL))
+    except RldsModError:
+        if separator != "\t":
+            raise
+        return list(_parse(text, separator, csv.QUOTE_NONE))  # Many TSV writers give quotes no meaning.
+
+
+def _parse(text: str, separator: str, quoting: Any) -> Iterator[Row]:
+    lines = (line.rstrip(" \n") + "\n" for line in io.StringIO(text))
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    start = 1
+    try:
+        for cells in reader:
+            yield Row(f"line {start}", [cell.strip() or None for cell in cells])
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise RldsModError(f'line {start} has a misplaced or unclosed " ({error})') from None
+
+
+def _evenness(rows: list[Row]) -> tuple[int, int]:
+    """How many rows a separator cuts at all, and how many into the commonest number of cells."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return widths.total(), max(widths.values(), default=0)
+
+
+class _Object(list):
+    """A JSON object's pairs: a dict would hide a name that is given twice."""
+
+
+def _json_rows(text: str) -> list[Row]:
+    values = list(_json_values(text))
+    content: Any = values[0] if len(values) == 1 else values
+    # Exports often wrap their records, as in {"version": 2, "labels": [...]}.
+    while isinstance(content, _Object):
+        nested = [value for _, value in content if isinstance(value, list)]
+        if len(nested) != 1 or not _is_wrapped_table(nested[0], is_alone=len(content) == 1):
+            break
+        content = nested[0]
+    if isinstance(content, _Object):
+        if not content or not all(isinstance(value, _Object) for _, value in content):
+            return [Row(f"entry {n}", _cells(f"entry {n}", pair)) for n, pair in enumerate(content, 1)]
+        content = [_Object([("", name), *fields]) for name, fields in content]
+    if not isinstance(content, list) or not all(isinstance(item, list) for item in content):
+        raise RldsModError('it should hold {"old": "new", ...}, or a list of pairs or of objects')
+    names = list(dict.fromkeys(name for item in content if isinstance(item, _Object) for name, _ in item))
+    rows = [Row("the names", list(names), is_header=True)]
+    for number, item in enumerate(content, 1):
+        cells = list(map(dict(item).get, names)) if isinstance(item, _Object) else item
+        rows.append(Row(f"entry {number}", _cells(f"entry {number}", cells)))
+    return rows
+
+
+def _is_wrapped_table(value: list, is_alone: bool) -> bool:
+    if isinstance(value, _Object):
+        return is_alone and len(value) > 1
+    return bool(value) and all(isinstance(item, list) for item in value)
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    """One value, or one a line. Numbers stay as they were written."""
+    decoder = json.JSONDecoder(object_pairs_hook=_Object, parse_int=str, parse_float=str)
+    position = 0
+    try:
+        while (position := _JSON_SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            value, position = decoder.raw_decode(text, position)
+            yield value
+    except (ValueError, RecursionError) as error:
+        raise RldsModError(f"it is not valid JSON: {error}") from None
+
+
+def _cells(where: str, values: Any) -> list[str | None]:
+    # NaN is how pandas writes a blank.
+    cells = [None if isinstance(value, float) else value for value in values]
+    if any(isinstance(cell, list) for cell in cells):
+        raise RldsModError(f"{where} holds a list or an object where one text is needed")
+    return [json.dumps(cell) if isinstance(cell, bool) else cell for cell in cells]
