@@ -1,0 +1,110 @@
+"""`rlds-mod inspect`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rlds_dataset_mod.console import Console, counted, format_bytes
+from rlds_dataset_mod.errors import listed
+
+if TYPE_CHECKING:
+    from rlds_dataset_mod.datasets.leaf import Json, Path
+    from rlds_dataset_mod.datasets.schema import Schema
+
+_EXAMPLE_CHARACTERS = 48
+
+
+def add_dataset_path(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "dataset", metavar="DATASET_PATH", help="A dataset's folder or URL, or its name in $TFDS_DATA_DIR."
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dataset_path(parser)
+    parser.add_argument("--json", action="store_true", help="Print JSON, for scripts.")
+    parser.add_argument("--preview", metavar="FILE.png", help="Draw each camera over a few episodes.")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from rlds_dataset_mod.datasets.inspection import inspect_source
+    from rlds_dataset_mod.datasets.source import open_source
+
+    console, source = Console(quiet=arguments.json), open_source(arguments.dataset)
+    report = inspect_source(source, console.warn)
+    print(json.dumps(report, indent=2) if arguments.json else "\n".join(_lines(report, source.schema)))
+    if arguments.preview:
+        from rlds_dataset_mod.pipeline.contact_sheet import write_contact_sheet
+
+        write_contact_sheet(source, arguments.preview, console)
+    return 0
+
+
+def _lines(report: Json, schema: Schema) -> Iterator[str]:
+    yield f"{report['name']} in {report['path']}\n\nSplits"
+    yield from _table(
+        [
+            name,
+            counted(split["episodes"], "episode"),
+            counted(split["shards"], "shard"),
+            format_bytes(split["bytes"]),
+            f"{split['missing_shards']:,} of the shards missing" if split["missing_shards"] else "",
+        ]
+        for name, split in report["splits"].items()
+    )
+    sample = counted(report["sampled_episodes"], "episode")
+    if steps := report["steps_per_episode"]:
+        spread = "{min} to {max} steps, mean {mean:.1f}" if steps["min"] < steps["max"] else "{min} steps"
+        sample += f" of {spread.format(**steps)}"
+    yield f"\nFeatures, with their share of the bytes in a sample of {sample}"
+    yield from _table(_tree(schema, report["features"], (), ""))
+    if provenance := report["provenance"]:
+        yield "\nHistory, oldest first"
+        yield from map(_conversion, [*provenance["history"], provenance])
+    else:
+        yield "\nNo history: this tool did not write the dataset."
+
+
+def _tree(schema: Schema, features: Json, path: Path, indent: str) -> Iterator[list[str]]:
+    for node in schema.children(path):
+        if leaf := schema.leaves.get(node.key):
+            feature = features[leaf.key]
+            share = "" if feature["byte_share"] is None else f"{feature['byte_share']:6.1%}"
+            yield [indent + node.path[-1], share, leaf.describe(), _as_stored(feature)]
+        else:
+            yield [f"{indent}{node.path[-1]}/", "", "", ""]
+            yield from _tree(schema, features, node.path, indent + "  ")
+
+
+def _as_stored(feature: Json) -> str:
+    if stored := feature.get("stored"):
+        return "stored as " + listed(("{height}x{width} {format}".format(**image) for image in stored), 3)
+    text = feature.get("example", "")
+    half = _EXAMPLE_CHARACTERS // 2  # Both ends, since a path says most at its end.
+    return text and repr(text if len(text) <= _EXAMPLE_CHARACTERS else f"{text[:half]}...{text[-half:]}")
+
+
+def _conversion(provenance: Json) -> str:
+    source, splits = provenance["source"], provenance["splits"].values()
+    read, written, skipped = (
+        sum(s[key] for s in splits) for key in ("episodes_in", "episodes_out", "skipped")
+    )
+    origin = f"of {read:,} in {source['name']} ({source['path']})" if "name" in source else "from a generator"
+    lines = [
+        f"  {provenance['tool']['name']} {provenance['tool']['version']} wrote "
+        f"{counted(written, 'episode')} {origin}" + (f", skipping {skipped:,} as damaged" if skipped else "")
+    ]
+    for mod in provenance["mods"]:
+        given = (f"{name}={value!r}" for name, value in mod["parameters"].items() if value is not None)
+        lines.append(f"    {mod['name']}({', '.join(given)})")
+    return "\n".join(lines)
+
+
+def _table(rows: Iterator[list[str]]) -> Iterator[str]:
+    cells = list(rows)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield ("  " + "  ".join(map(str.ljust, row, widths))).rstrip()

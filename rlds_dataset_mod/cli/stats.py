@@ -1,0 +1,58 @@
+"""`rlds-mod stats`."""
+
+from __future__ import annotations
+
+import argparse
+
+from rlds_dataset_mod.cli.inspect import add_dataset_path
+from rlds_dataset_mod.cli.pack import positive
+from rlds_dataset_mod.console import Console, counted
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dataset_path(parser)
+    parser.add_argument("--out", metavar="FILE.json", help="Where the statistics go. Default: printed.")
+    for name, default in (("action", "action"), ("proprio", "observation/state")):
+        parser.add_argument(
+            f"--{name}",
+            type=_comma_list,
+            action="extend",
+            metavar="KEYS",
+            help=f"Comma list of keys, joined in this order. Default: {default}.",
+        )
+    parser.add_argument("--splits", action="append", help="Comma list of splits. Default: all of them.")
+    parser.add_argument(
+        "--allow_missing_shards", action="store_true", help="Use the shards that are present."
+    )
+    parser.add_argument("--n_workers", type=positive, help="Worker processes. Default: one a core.")
+    parser.add_argument("--quiet", action="store_true", help="Print no progress and no summary.")
+
+
+def _comma_list(text: str) -> list[str]:
+    return [key.strip() for key in text.split(",") if key.strip()]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from rlds_dataset_mod.datasets.json_files import dump_json
+    from rlds_dataset_mod.datasets.source import open_source
+    from rlds_dataset_mod.pipeline.options import Options
+    from rlds_dataset_mod.pipeline.output_file import output_file
+    from rlds_dataset_mod.pipeline.stats import dataset_statistics
+
+    console, source = Console(arguments.quiet), open_source(arguments.dataset)
+    out = output_file(arguments.out, ".json", source.folder) if arguments.out else None
+    options = Options(
+        splits=arguments.splits,
+        allow_missing_shards=arguments.allow_missing_shards,
+        n_workers=arguments.n_workers,
+    )
+    statistics = dataset_statistics(source, arguments.action, arguments.proprio, options, console)
+    if out is None:
+        print(dump_json(statistics).decode(), end="")
+    else:
+        out.write_bytes(dump_json(statistics))
+        console.say(
+            f"Wrote the statistics of {counted(statistics['num_transitions'], 'step')} in "
+            f"{counted(statistics['num_trajectories'], 'episode')} to {out}"
+        )
+    return 0

@@ -1,0 +1,33 @@
+"""`rlds-mod verify`."""
+
+from __future__ import annotations
+
+import argparse
+
+from rlds_dataset_mod.cli.inspect import add_dataset_path
+from rlds_dataset_mod.cli.pack import positive
+from rlds_dataset_mod.console import Console, counted
+from rlds_dataset_mod.errors import RldsModError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_dataset_path(parser)
+    parser.add_argument("--deep", action="store_true", help="Also decode every value and check its shape.")
+    parser.add_argument("--n_workers", type=positive, help="Worker processes. Default: one a core.")
+    parser.add_argument("--quiet", action="store_true", help="Print only faults and warnings.")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from rlds_dataset_mod.datasets.verify import verify_dataset
+
+    console = Console(arguments.quiet)
+    verdict = verify_dataset(arguments.dataset, arguments.deep, arguments.n_workers, console)
+    if verdict.faults:
+        print("\n".join(verdict.faults), flush=True)
+        raise RldsModError(f"{verdict.folder} has {counted(len(verdict.faults), 'fault')}.")
+    checked = "files, counts, CRCs" + ", checksums" * verdict.has_checksums + ", values" * arguments.deep
+    console.say(
+        f"{verdict.folder} is sound: {counted(verdict.episodes, 'episode')} in "
+        f"{counted(verdict.shards, 'shard')} (checked {checked})."
+    )
+    return 0
