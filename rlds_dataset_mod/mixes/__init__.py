@@ -1,0 +1,1 @@
+"""Mixes: many datasets, each with its mods, converted by one command."""

@@ -1,0 +1,93 @@
+"""Where each dataset of a mix stands, and the table that shows it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rlds_dataset_mod.console import counted, format_bytes, format_seconds
+from rlds_dataset_mod.errors import listed
+from rlds_dataset_mod.mixes.entry import Entry
+from rlds_dataset_mod.pipeline.summary import Summary
+
+Status = Literal["to_convert", "to_resume", "converted", "already_done", "waiting", "failed"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    entry: Entry
+    status: Status
+    episodes_in: int | None = None
+    bytes_in: int | None = None
+    summary: Summary | None = None  # Of a finished dataset.
+    note: str = ""
+    error: str = ""
+
+    @classmethod
+    def of(cls, entry: Entry, summary: Summary, note: str = "") -> Outcome:
+        if summary.status == "waiting":
+            return cls(entry, "waiting", note="for the other jobs")
+        status: Status = "converted" if summary.status == "converted" else "already_done"
+        skipped = f"{summary.episodes_skipped:,} skipped" if summary.episodes_skipped else ""
+        note = ", ".join(filter(None, [note, skipped]))
+        return cls(entry, status, summary.episodes_in, summary.bytes_in, summary, note)
+
+
+def plan_table(outcomes: Sequence[Outcome]) -> str:
+    rows = [[*_common_cells(outcome), ",".join(outcome.entry.mods) or "none"] for outcome in outcomes]
+    to_read = sum(outcome.bytes_in or 0 for outcome in outcomes if not outcome.summary)
+    table = _aligned([["Dataset", "State", "Episodes", "Size", "Mods"], *rows], numbers=range(2, 4))
+    return f"{table}\n{_tally(outcomes)}" + (f"; up to {format_bytes(to_read)} to read." if to_read else ".")
+
+
+def result_table(outcomes: Sequence[Outcome]) -> str:
+    rows = [["Dataset", "Result", "Episodes in", "Size in", "Episodes out", "Size out", "Time"]]
+    for outcome in outcomes:
+        rows.append(_common_cells(outcome))
+        if summary := outcome.summary:
+            seconds = format_seconds(summary.seconds) if outcome.status == "converted" else ""
+            rows[-1] += [f"{summary.episodes_out:,}", format_bytes(summary.bytes_out), seconds]
+    return f"{_aligned(rows, numbers=range(2, 7))}\n{_tally(outcomes)}."
+
+
+def describe_failures(outcomes: Sequence[Outcome]) -> str:
+    """Each cause once, since one missing package or lost network fails every dataset."""
+    by_cause: dict[str, list[Entry]] = {}
+    for outcome in outcomes:
+        if outcome.status == "failed":
+            by_cause.setdefault(outcome.error, []).append(outcome.entry)
+    return "\n".join(
+        f"{listed(entries)}: {cause}".replace("\n", "\n  ") for cause, entries in by_cause.items()
+    )
+
+
+def _common_cells(outcome: Outcome) -> list[str]:
+    return [
+        str(outcome.entry),
+        _spoken(outcome.status) + (f" ({outcome.note})" if outcome.note else ""),
+        "" if outcome.episodes_in is None else f"{outcome.episodes_in:,}",
+        "" if outcome.bytes_in is None else format_bytes(outcome.bytes_in),
+    ]
+
+
+def _tally(outcomes: Sequence[Outcome]) -> str:
+    counts = Counter(outcome.status for outcome in outcomes)
+    parts = (f"{count} {_spoken(status)}" for status, count in counts.items())
+    return f"{counted(len(outcomes), 'dataset')}: {', '.join(parts)}"
+
+
+def _spoken(status: Status) -> str:
+    return "FAILED" if status == "failed" else status.replace("_", " ")
+
+
+def _aligned(rows: list[list[str]], numbers: range) -> str:
+    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
+    return "\n".join(
+        "  ".join(
+            cell.rjust(widths[column]) if column in numbers else cell.ljust(widths[column])
+            for column, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    )
