@@ -1,0 +1,93 @@
+"""Runs contenders in turn, and keeps what each run measured."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks.floor import floor_seconds
+from benchmarks.measure import Command, Measurement, RunFailed, measure
+from benchmarks.sources import data_dir_of, shards_in
+from benchmarks.workloads import Workload
+
+# From a workload, its data_dir, a target_dir and a number of workers.
+Converter = Callable[[Workload, Path, Path, int], Command]
+
+
+@dataclass
+class Trial:
+    """One contender on one workload."""
+
+    name: str
+    workload: Workload
+    converter: Converter | None  # None for the floor.
+    workers: int
+    repeats: int
+    runs: list[Measurement] = field(default_factory=list)
+    failure: str | None = None
+    output_bytes: int | None = None
+    psnr: float | None = None
+
+    @property
+    def seconds(self) -> float | None:
+        """The best run: whatever else a machine does can only add time."""
+        return None if self.failure else min((run.seconds for run in self.runs), default=None)
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """The worst run: sampling can only miss a peak."""
+        return None if self.failure else max((run.peak_bytes or 0 for run in self.runs), default=0) or None
+
+
+@dataclass(frozen=True)
+class Bench:
+    work_dir: Path
+    scratch: Path  # This run's own folder for outputs.
+    timeout: float
+
+    def alternate(self, trials: Sequence[Trial]) -> None:
+        """Takes turns, so that a drift in the machine's speed falls on every contender."""
+        for repeat in range(max(trial.repeats for trial in trials)):
+            for trial in trials:
+                if repeat < trial.repeats and not trial.failure:
+                    try:
+                        trial.runs.append(self._run(trial))
+                    except RunFailed as error:
+                        trial.failure = str(error)
+                    outcome = trial.failure or f"{trial.runs[-1].seconds:.2f} s"
+                    print(f"{trial.name}, run {repeat + 1}: {outcome}", file=sys.stderr, flush=True)
+
+    def judge(self, trials: Sequence[Trial]) -> None:
+        """Scores each trial's last output. Call it after all timing."""
+        from benchmarks import quality  # TensorFlow's pages, once mapped here, lower the contenders' PSS.
+
+        reference_frames = functools.cache(quality.reference_frames)
+        for trial in trials:
+            if trial.converter and not trial.failure:
+                workload, target_dir = trial.workload, self.scratch / trial.name
+                reference = reference_frames(workload, data_dir_of(workload.data, self.work_dir))
+                trial.output_bytes = sum(shard.stat().st_size for shard in shards_in(target_dir))
+                try:
+                    trial.psnr = quality.psnr(workload, reference, target_dir)
+                except RunFailed as error:
+                    trial.failure = str(error)
+
+    def _run(self, trial: Trial) -> Measurement:
+        data_dir, target_dir = data_dir_of(trial.workload.data, self.work_dir), self.scratch / trial.name
+        shutil.rmtree(target_dir, ignore_errors=True)
+        # Every run finds the source in memory, and none pays for the writes that the last left pending.
+        for shard in shards_in(data_dir):
+            with shard.open("rb") as source, open(os.devnull, "wb") as nowhere:
+                shutil.copyfileobj(source, nowhere)
+        os.sync()
+        if trial.converter is None:
+            return Measurement(
+                floor_seconds(trial.workload, shards_in(data_dir), target_dir, trial.workers), None
+            )
+        command = trial.converter(trial.workload, data_dir, target_dir, trial.workers)
+        return measure(command, self.work_dir / "logs" / f"{trial.name}.log", self.timeout)
