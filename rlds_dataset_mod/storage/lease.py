@@ -128,7 +128,13 @@ class Lease:
     def _renew(self) -> None:
         now = time.time()
         # The time makes each version's ETag differ; the rest is for a person who finds the file.
-        self._ticket.write_bytes(f"{socket.gethostname()}, process {os.getpid()}, at {now}\n".encode())
+        note = f"{socket.gethostname()}, process {os.getpid()}, at {now}\n"
+        try:
+            self._ticket.write_bytes(note.encode())
+        except OSError as error:
+            # This is a run's first write, so a wrong bucket or a missing permission shows here.
+            error.filename = self._folder.parent.url
+            raise
         self._renewed = now
 
     def _keep_alive(self, released: threading.Event) -> None:

@@ -39,6 +39,11 @@ def check_output(bucket, robot, modify, tmp_path):
     return check
 
 
+def only_on(protocol):
+    """For slow tests of steps that do not depend on the store."""
+    return pytest.mark.parametrize("bucket", [protocol], indirect=True)
+
+
 def is_write(name):
     return lambda e: e.method in ("PUT", "POST") and (name in e.path or name.encode() in e.head)
 
@@ -73,6 +78,7 @@ def test_streams_anonymously_through_faults(bucket, flags, robot, modify, tmp_pa
     assert folder_bytes(summary.path)["LICENSE"] == b"free"
 
 
+@only_on("gs")
 def test_outage_is_not_skipped_and_work_is_kept(bucket, flags, check_output, monkeypatch, capsys):
     monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0)
     outage = bucket.proxy.inject(500, lambda e: e.range and e.range[1] > 64 and "val" in e.path, math.inf)
@@ -85,6 +91,7 @@ def test_outage_is_not_skipped_and_work_is_kept(bucket, flags, check_output, mon
     check_output()
 
 
+@only_on("gs")
 def test_killed_while_publishing(bucket, flags, check_output):
     with subprocess.Popen(command_line("modify", **flags)) as process:
         bucket.proxy.inject(process.kill, is_write(f"{OUTPUT}/robot-val"))
@@ -96,6 +103,7 @@ def test_killed_while_publishing(bucket, flags, check_output):
     check_output()
 
 
+@only_on("s3")
 def test_job_array_publishes_once(bucket, flags, check_output):
     assert modify_dataset(**flags, num_jobs=3, job_index=1).status == "waiting"
     lines = [command_line("modify", **flags, num_jobs=3, job_index=index) for index in (0, 2)]
@@ -104,6 +112,7 @@ def test_job_array_publishes_once(bucket, flags, check_output):
     check_output()
 
 
+@only_on("gs")
 def test_second_run_is_kept_out_and_overwrite_replaces(bucket, flags, check_output):
     refusals = []
 
