@@ -37,6 +37,12 @@ class Measurement:
     peak_bytes: int | None  # PSS, which counts a page that processes share once.
 
 
+def cache_bytecode(work_dir: Path) -> None:
+    """For every later command. Without cached bytecode, importing TensorFlow takes several times as long."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(work_dir / "bytecode")
+
+
 def measure(command: Command, log: Path, timeout: float) -> Measurement:
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("wb") as output:

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks import contenders, workloads
 from benchmarks.contenders import CONTENDERS, FLOOR, ORIGINAL, OURS, REPOSITORY, STOCK, Original
 from benchmarks.markdown import machine
-from benchmarks.measure import Command
+from benchmarks.measure import Command, cache_bytecode
 from benchmarks.report import CHECKS, FEW, HELP, MANY, ONE_WORKER, START_UP, TEN_TIMES, report
 from benchmarks.sources import build_missing
 from benchmarks.trials import Bench, Converter, Trial
@@ -26,13 +26,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(argv)
     results = _plan(arguments)
     trials = [trial for group in results.values() for trial in group.values()]
-    build_missing((trial.workload.data for trial in trials), arguments.work_dir)
+    build_missing([workloads.START_UP.data, *(trial.workload.data for trial in trials)], arguments.work_dir)
     if arguments.build_only:
         return 0
+    cache_bytecode(arguments.work_dir)
     # Or TensorFlow's threads would use every core of a larger machine.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.workers])
     with tempfile.TemporaryDirectory(prefix="outputs-", dir=arguments.work_dir) as scratch:
         bench = Bench(arguments.work_dir, Path(scratch), arguments.timeout)
+        bench.warm_up(trials)
         for group in results.values():
             bench.alternate(list(group.values()))
         bench.judge([trial for name, group in results.items() if name != HELP for trial in group.values()])

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.contenders import rlds_mod
 from benchmarks.markdown import machine, megabytes, seconds, table
-from benchmarks.measure import RunFailed, measure
+from benchmarks.measure import RunFailed, cache_bytecode, measure
 from benchmarks.sources import build_missing, data_dir_of, shards_in
 from benchmarks.workloads import DATASET, RESIZE, VERSION, Data
 from rlds_dataset_mod.console import Console, format_bytes
@@ -97,6 +97,7 @@ def _rows(name: str, work_dir: Path, scratch: Path) -> Iterator[list[str]]:
         return [name, str(giant), stage, seconds(run.seconds), megabytes(run.peak_bytes)]
 
     modify = ("modify", f"--dataset={DATASET}", f"--mods={RESIZE}")
+    timed("Compile the code", "mix", mix, "--dry_run")
     yield timed("Check and plan", "mix", mix, "--dry_run")
     tasks = finish_every_task(giant, data_dir, target_dir)
     yield timed(f"Plan, resume {tasks:,} finished tasks, publish", *modify)
@@ -112,6 +113,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--work_dir", type=Path, required=True, help="On a file system with sparse files.")
     work_dir = parser.parse_args(argv).work_dir.expanduser().absolute()
     build_missing((giant.sample for giant in GIANTS.values()), work_dir)
+    cache_bytecode(work_dir)
     resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     rows: list[list[str]] = []
     try:

@@ -7,13 +7,14 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks.floor import floor_seconds
 from benchmarks.measure import Command, Measurement, RunFailed, measure
 from benchmarks.sources import data_dir_of, shards_in
-from benchmarks.workloads import Workload
+from benchmarks.workloads import MIRROR, RESIZE, START_UP, Workload
 
 # From a workload, its data_dir, a target_dir and a number of workers.
 Converter = Callable[[Workload, Path, Path, int], Command]
@@ -49,6 +50,14 @@ class Bench:
     work_dir: Path
     scratch: Path  # This run's own folder for outputs.
     timeout: float
+
+    def warm_up(self, trials: Sequence[Trial]) -> None:
+        """Runs each converter once, untimed, so that no figure includes compiling its code."""
+        with_own_mod = {trial.converter for trial in trials if MIRROR in trial.workload.mods}
+        for converter, trial in {trial.converter: trial for trial in trials if trial.converter}.items():
+            workload = Workload(START_UP.data, (RESIZE, MIRROR)) if converter in with_own_mod else START_UP
+            with suppress(RunFailed):  # The timed runs report it.
+                self._run(Trial("warm-up", workload, converter, trial.workers, 1))
 
     def alternate(self, trials: Sequence[Trial]) -> None:
         """Takes turns, so that a drift in the machine's speed falls on every contender."""

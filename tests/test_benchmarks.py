@@ -18,7 +18,7 @@ def test_the_harness_reports_on_a_tiny_workload(tmp_path):
     assert 30 < float(rows["jpeg_filter", "ours"][-1].removesuffix(" dB")) < 50
     assert rows["filter", "ours"][-1] == "exact"
     assert {("jpeg_filter", "floor"), ("filter", "floor")} <= rows.keys()
-    assert {path.name for path in tmp_path.iterdir()} == {"sources", "logs"}
+    assert {path.name for path in tmp_path.iterdir()} == {"sources", "logs", "bytecode"}
 
 
 def test_an_output_that_lacks_episodes_gets_no_score(tmp_path):
