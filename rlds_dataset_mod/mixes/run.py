@@ -15,6 +15,7 @@ from rlds_dataset_mod.mixes.entry import Entry, choose_entries
 from rlds_dataset_mod.mixes.mix_file import read_mix
 from rlds_dataset_mod.mixes.outcome import Outcome, describe_failures, plan_table, result_table
 from rlds_dataset_mod.mixes.packaged import caveat, find_mix
+from rlds_dataset_mod.mods.fingerprint import forgiving_own_changes
 from rlds_dataset_mod.mods.plugins import Plugin
 from rlds_dataset_mod.pipeline.options import Options
 from rlds_dataset_mod.pipeline.run import run_job
@@ -93,6 +94,7 @@ class _MixRun:
         self.console.say(f"\n{result_table(results)}")
         return results
 
+    @forgiving_own_changes()
     def _attempt(self, step: _Step, entry: Entry, quiet: bool) -> Outcome:
         console = _EntryConsole(quiet, label=str(entry), of_the_mix=self.console)
         try:
