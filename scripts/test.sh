@@ -1,0 +1,90 @@
+#!/usr/bin/env bash
+# Installs what the checks need and runs them: linters and every test on the newest libraries, then the
+# compatibility tests on OpenVLA's pins. With arguments, runs only pytest on the newest, passing them on.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# Packages are installed without bytecode, and compiling TensorFlow at every import takes minutes in all.
+unset PYTHONDONTWRITEBYTECODE
+newest=$PWD/.venv-newest
+pinned=$PWD/.venv-openvla
+
+# TensorFlow 2.15 has no wheels past Python 3.11.
+python_for_pins() {
+    local candidate
+    for candidate in python3.10 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.10.*/bin/python python3.11; do
+        if "$candidate" -c 'import ensurepip' 2>/dev/null; then
+            echo "$candidate"
+            return
+        fi
+    done
+}
+
+install_newest() {
+    [ -x "$newest/bin/pip" ] || "${PYTHON:-python3}" -m venv "$newest"
+    "$newest/bin/pip" install --quiet --no-compile --upgrade -r tests/requirements/newest.txt --editable .
+}
+
+# From a wheel and into a finished environment, as OpenVLA's users would.
+install_beside_pins() {
+    [ -x "$pinned/bin/pip" ] || "$1" -m venv "$pinned"
+    local pip=("$pinned/bin/pip" --quiet)
+    "${pip[@]}" install --no-compile -r tests/requirements/openvla.txt
+    "${pip[@]}" uninstall --yes rlds_dataset_mod 2>/dev/null
+    "$pinned/bin/pip" freeze | sort >"$pinned/before.txt"
+    rm -rf build "$pinned/wheel" "$pinned/oldest-tfds"
+    "${pip[@]}" wheel --no-deps --wheel-dir "$pinned/wheel" .
+    "${pip[@]}" install --no-compile "$pinned"/wheel/*.whl
+    if "$pinned/bin/pip" freeze | sort | comm -23 "$pinned/before.txt" - | grep .; then
+        echo "Installing changed the versions above." >&2
+        return 1
+    fi
+    "${pip[@]}" install --no-compile --no-deps --target "$pinned/oldest-tfds" tensorflow-datasets==4.9.2
+}
+
+# Older TFDS, gcsfs, botocore and Ray try outside hosts. The Ray tests skip where this is not possible.
+with_loopback_only() {
+    local flags
+    for flags in -n -rn; do
+        if unshare "$flags" ip link set lo up 2>/dev/null; then
+            unshare "$flags" sh -c 'ip link set lo up && exec "$@"' sh "$@"
+            return
+        fi
+    done
+    "$@"
+}
+
+run_pytest() {
+    with_loopback_only "$1/bin/python" -m pytest --quiet -rs --numprocesses=2 --dist=loadfile "${@:2}"
+}
+
+install_newest
+if [ $# -gt 0 ]; then
+    run_pytest "$newest" "$@"
+    exit
+fi
+
+old_python=$(python_for_pins)
+if [ -n "$old_python" ]; then
+    install_beside_pins "$old_python" &
+    installing=$!
+    trap 'kill "$installing" 2>/dev/null || true' EXIT
+fi
+"$newest/bin/ruff" check .
+"$newest/bin/ruff" format --check --exclude '*.md' .
+"$newest/bin/shellcheck" scripts/*.sh scripts/*.sbatch .ci/run
+"$newest/bin/mypy"
+
+if [ -n "$old_python" ]; then
+    wait "$installing"
+    trap - EXIT
+    # The wheel must run outside the checkout, packaged mixes included.
+    (cd "$pinned" && bin/rlds-mod demo --data_dir="$(mktemp -d wheel/XXXXXX)" &&
+        ls lib/*/site-packages/rlds_dataset_mod/mixes/{octo,openvla}.toml) >/dev/null
+    # shellcheck disable=SC2046  # One word for each file.
+    run_pytest "$pinned" -m compat $(grep -rl 'mark\.compat' tests --include='test_*.py')
+    PYTHONPATH=$pinned/oldest-tfds run_pytest "$pinned" tests/datasets/test_finding.py tests/pipeline/test_modify.py
+else
+    echo "Skipping the tests on OpenVLA's pins: they need Python 3.10 or 3.11." >&2
+    [ -z "${CI:-}" ]
+fi
+run_pytest "$newest"
