@@ -27,6 +27,9 @@ R = TypeVar("R")
 MAX_ATTEMPTS = 3
 # Defaults only. The workers already fill the cores, and they share any GPU.
 WORKER_ENVIRONMENT = {
+    # glibc otherwise returns each frame's memory to the system, and faults it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "RAYON_NUM_THREADS": "1",

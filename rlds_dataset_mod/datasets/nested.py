@@ -15,6 +15,8 @@ from rlds_dataset_mod.datasets.leaf import Leaf, Path
 from rlds_dataset_mod.datasets.schema import Schema
 from rlds_dataset_mod.errors import DataError, listed
 
+_STEPS_A_BATCH = 16
+
 
 def episode_from_nested(schema: Schema, nested: Any, split: str = "", index: int = 0) -> Episode:
     """Each top-level entry is read on first use, so a filter need not decode the steps that it drops."""
@@ -65,6 +67,9 @@ def _to_numpy(value: Any, path: Path, names: dict[Path, set[str]]) -> Any:
         for splits in reversed([splits.numpy() for splits in value.nested_row_splits]):
             rows = [rows[start:end] for start, end in itertools.pairwise(splits)]
         value = rows
+    elif hasattr(value, "element_spec") and _has_fixed_shapes(value.element_spec):
+        # Fetching steps from tf.data one at a time costs a millisecond each.
+        value = [row for batch in value.batch(_STEPS_A_BATCH) for row in _rows(batch)]
     elif hasattr(value, "numpy"):
         value = value.numpy()
     is_plain = isinstance(value, np.ndarray | bytes | str) or not isinstance(value, Iterable)
@@ -72,6 +77,18 @@ def _to_numpy(value: Any, path: Path, names: dict[Path, set[str]]) -> Any:
         _check_names(value, path, names)
         return {name: _to_numpy(item, (*path, name), names) for name, item in value.items()}
     return value if is_plain else [_to_numpy(item, path, names) for item in value]
+
+
+def _has_fixed_shapes(spec: Any) -> bool:
+    if isinstance(spec, Mapping):
+        return bool(spec) and all(map(_has_fixed_shapes, spec.values()))
+    return type(spec).__name__ == "TensorSpec" and spec.shape.is_fully_defined()
+
+
+def _rows(batch: Any) -> list[Any]:
+    if not isinstance(batch, Mapping):
+        return list(batch.numpy())
+    return [dict(zip(batch, row, strict=True)) for row in zip(*map(_rows, batch.values()), strict=True)]
 
 
 def _pick(value: Any, path: Path) -> Any:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
+import importlib.util
 from typing import Literal
 
 import numpy as np
 
-try:
-    import cykooz_resizer as simd
-except ImportError:  # It has no wheel for Linux on Arm.
-    simd = None  # type: ignore[assignment]
+# It has no wheel for Linux on Arm. Imported on first use, as it loads Pillow.
+HAS_SIMD = importlib.util.find_spec("cykooz_resizer") is not None
 
 Method = Literal["lanczos3", "bilinear", "nearest"]
 
@@ -24,7 +22,7 @@ def resample(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.nd
             (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(pixels.shape, size, strict=False)
         )
         return pixels.take(rows, axis=0).take(columns, axis=1)
-    convolve = _convolve_with_simd if simd else _convolve_with_pillow
+    convolve = _convolve_with_simd if HAS_SIMD else _convolve_with_pillow
     if pixels.dtype == np.uint8 and method == "lanczos3" and pixels.shape[2] in (1, 3):
         return convolve(pixels, size, method)
     # Plane by plane, so that a fourth channel is not taken for alpha and multiplied in.
@@ -37,17 +35,14 @@ def resample(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.nd
     return resized.astype(pixels.dtype, copy=False)
 
 
-@functools.cache
-def _simd_resizer(method: Method) -> tuple[simd.Resizer, simd.ResizeOptions]:
-    return simd.Resizer(), simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[method]))
-
-
 def _convolve_with_simd(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:
+    import cykooz_resizer as simd
+
     height, width, channels = pixels.shape
     pixel_type = simd.PixelType["F32" if pixels.dtype == np.float32 else "U8" if channels == 1 else "U8x3"]
     resized = simd.ImageData(size[1], size[0], pixel_type)
-    resizer, options = _simd_resizer(method)
-    resizer.resize(simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options)
+    options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[method]))
+    simd.Resizer().resize(simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options)
     return np.frombuffer(resized.get_buffer(), pixels.dtype).reshape(*size, channels)
 
 

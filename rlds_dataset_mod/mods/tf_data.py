@@ -107,7 +107,11 @@ def _assemble(leaf: Leaf, values: Any, *structure: Any) -> Any:
 def _nest(schema: Schema, node: Node, sliced: int, tensors: dict[str, Any]) -> Any:
     """`node`'s part of an element; `sliced` counts the Datasets that have already been entered."""
     if sliced < len(node.levels) and node.levels[sliced].is_dataset:
-        inside = {leaf.key: tensors[leaf.key] for leaf in schema.leaves_under(node.path)}
+        leaves = schema.leaves_under(node.path)
+        if not any(_varies_by_step(leaf) or len(leaf.levels) > sliced + 1 for leaf in leaves):
+            # Slicing alone gives the steps, which spares a function call for each.
+            return tf.data.Dataset.from_tensor_slices(_nest(schema, node, sliced + 1, tensors))
+        inside = {leaf.key: tensors[leaf.key] for leaf in leaves}
         return tf.data.Dataset.from_tensor_slices(inside).map(
             tf.autograph.experimental.do_not_convert(lambda row: _nest(schema, node, sliced + 1, row))
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 import xxhash
 
 from rlds_dataset_mod.datasets.cell import Cell
@@ -16,6 +17,11 @@ from rlds_dataset_mod.datasets.nested import episode_from_nested, load_all
 from rlds_dataset_mod.datasets.schema import Schema
 from rlds_dataset_mod.mods.contract import running_mod
 from rlds_dataset_mod.mods.tf_data import Arrays, Feed, current_feed, to_arrays, to_dataset
+
+# Optimising the graph again for every episode costs more than it saves.
+_UNOPTIMISED = tf.data.Options()
+_UNOPTIMISED.autotune.enabled = False
+_UNOPTIMISED.experimental_optimization.apply_default_optimizations = False
 
 
 class TensorFlowRunner:
@@ -40,6 +46,7 @@ class TensorFlowRunner:
             current_feed.reset(tokens[1])
         if not hasattr(self._dataset, "element_spec"):
             raise Misfit(f"mod_dataset must return a tf.data.Dataset, not {type(self._dataset).__name__}")
+        self._dataset = self._dataset.with_options(_UNOPTIMISED)
 
     def run(self, episode: Episode) -> list[Episode]:
         # Decoded here, outside TensorFlow, where damaged input would look like the mod's failure.

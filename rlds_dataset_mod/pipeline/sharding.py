@@ -11,25 +11,26 @@ from rlds_dataset_mod.pipeline.receipt import Part
 from rlds_dataset_mod.pipeline.staging import Staging
 from rlds_dataset_mod.storage import Location
 
-_MIN_SHARD_BYTES = 16 << 20
+_SMALL_PART_BYTES = 4 << 20
+_JOINED_SHARD_BYTES = 32 << 20
 # Joining remote parts sends them over the network again, so it is done only against a swarm of crumbs.
-_MIN_REMOTE_SHARD_BYTES = 1 << 20
+_SMALL_REMOTE_PART_BYTES = 1 << 20
 _MAX_SMALL_REMOTE_SHARDS = 128
 
 
 def group_parts(parts: Sequence[Part], is_remote: bool) -> list[list[Part]]:
-    least = _MIN_SHARD_BYTES
+    least = _SMALL_PART_BYTES
     if is_remote:
-        small = sum(part.size < _MIN_REMOTE_SHARD_BYTES for part in parts)
-        least = _MIN_REMOTE_SHARD_BYTES if small > _MAX_SMALL_REMOTE_SHARDS else 0
+        small = sum(part.size < _SMALL_REMOTE_PART_BYTES for part in parts)
+        least = _SMALL_REMOTE_PART_BYTES if small > _MAX_SMALL_REMOTE_SHARDS else 0
     groups: list[list[Part]] = []
-    open_bytes = least
+    room = 0
     for part in parts:
-        if open_bytes >= least or part.size >= least:
+        if room <= 0 or part.size >= least:
             groups.append([])
-            open_bytes = 0
+            room = _JOINED_SHARD_BYTES if part.size < least else 0
         groups[-1].append(part)
-        open_bytes += part.size
+        room -= part.size
     return groups
 
 

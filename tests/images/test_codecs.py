@@ -92,7 +92,7 @@ def test_a_header_that_claims_gigabytes_is_refused():
 @pytest.mark.parametrize("size", [(64, 64), (200, 260)])
 def test_resampling_matches_tensorflow(size, uses_pillow, monkeypatch):
     if uses_pillow:
-        monkeypatch.setattr(resampling, "simd", None)
+        monkeypatch.setattr(resampling, "HAS_SIMD", False)
     for channels in (1, 3, 4, 6):
         pixels = photo(120, 160, channels=channels)
         expected = np.clip(np.round(tf.image.resize(pixels, size, "lanczos3", antialias=True)), 0, 255)
