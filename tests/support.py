@@ -73,6 +73,10 @@ def read_examples(folder, split="train"):
     return [dict(tf.train.Example.FromString(r).features.feature) for r in read_records(folder, split)]
 
 
+def ids(folder, split="train"):
+    return [example["id"].int64_list.value[0] for example in read_examples(folder, split)]
+
+
 def read_episodes(folder, split="train"):
     """Decoded episodes in the order of the files, with `steps` as a list."""
     dataset = tfds.builder_from_directory(str(folder)).as_dataset(

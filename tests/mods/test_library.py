@@ -9,6 +9,7 @@ from rlds_dataset_mod import RldsModError
 from rlds_dataset_mod.mods.choice import choose_mods
 from tests.support import (
     F,
+    ids,
     photo,
     psnr,
     read_episodes,
@@ -21,10 +22,6 @@ from tests.support import (
 )
 
 pytestmark = pytest.mark.compat
-
-
-def ids(folder, split="train"):
-    return [example["id"].int64_list.value[0] for example in read_examples(folder, split)]
 
 
 def frames(folder, key="image"):

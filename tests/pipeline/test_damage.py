@@ -11,6 +11,7 @@ from tests.support import (
     F,
     edit_json,
     folder_bytes,
+    ids,
     read_examples,
     read_json,
     read_records,
@@ -21,10 +22,6 @@ from tests.support import (
 )
 
 COPY = "filter_length(0)"
-
-
-def ids(folder):
-    return [example["id"].int64_list.value[0] for example in read_examples(folder)]
 
 
 def offsets(folder):

@@ -12,18 +12,14 @@ from rlds_dataset_mod.cli.main import main
 from tests.support import (
     REPOSITORY,
     folder_bytes,
+    ids,
     read_episodes,
-    read_examples,
     read_json,
     shard_paths,
     write_dataset,
 )
 
 pytestmark = pytest.mark.compat
-
-
-def ids(folder, split="train"):
-    return [example["id"].int64_list.value[0] for example in read_examples(folder, split)]
 
 
 def script(*flags):
