@@ -94,7 +94,7 @@ class MultiThreadedAdhocDatasetBuilder:
                 "episodes": {split: int(info.num_examples) for split, info in self._splits.items()},
             },
             spans=plan_spans(extents, may_join=False),
-            recipe=Parcel(GeneratorRecipe(self._generator_fcn, self._schema)),
+            recipe=Parcel(GeneratorRecipe(self._generator_fcn, self._schema), [self._generator_fcn]),
         )
         run_job(job, self._options, Console())
         self._reader = None

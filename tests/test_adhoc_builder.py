@@ -54,11 +54,15 @@ app.run(main)
 def test_a_users_script_with_its_own_flags(robot, tmp_path):
     (tmp_path / "script.py").write_text(USERS_SCRIPT)
     flags = ["--dataset=robot", f"--data_dir={robot.parents[1]}", f"--target_dir={tmp_path}"]
-    flags += ["--mods=resize_and_jpeg_encode,filter_success", "--max_episodes_in_memory=3"]
+    flags += ["--mods=add_episode_id,resize_and_jpeg_encode,filter_success", "--max_episodes_in_memory=3"]
     result = subprocess.run([sys.executable, tmp_path / "script.py", *flags], capture_output=True, text=True)
     assert "counted 8 2" in result.stdout, result.stderr
     episodes = read_episodes(tmp_path / "robot" / "1.0.0")
-    assert [episode["id"] for episode in episodes] == [0, 1, 3, 4, 6, 7, 9, 10]
+    assert (
+        [episode["id"] for episode in episodes]
+        == [e["episode_id"] for e in episodes]
+        == [0, 1, 3, 4, 6, 7, 9, 10]
+    )
     reference = lanczos(read_episodes(robot)[0]["steps"][0]["observation"]["image"], (48, 48))
     assert psnr(episodes[0]["steps"][0]["observation"]["image"], reference) > 30
 

@@ -39,6 +39,16 @@ class Cell:
     def edited(self, edit: Edit) -> Cell:
         return Cell(self.stored, self.leaf, self.step, self.shape, (*self.edits, edit))
 
+    def replacing(self, old: Cell) -> Cell:
+        if not isinstance(self.stored, np.ndarray) or isinstance(old.stored, np.ndarray):
+            return self
+        try:
+            if np.array_equal(old.value(), self.stored):
+                return old
+            return Cell(self.stored, self.leaf.replace(encoding=read_header(old.stored).format), self.step)
+        except DataError:  # A mod may well replace a frame because it is damaged.
+            return self
+
     def value(self) -> np.ndarray:
         try:
             value = self._decode()
@@ -67,7 +77,7 @@ class Cell:
             return bytes(
                 deflate.zlib_compress(raw, _ZLIB_LEVEL)
             ) if target.encoding == "zlib" else raw, value.shape
-        wanted = target.encoding if target.format_chosen else stored_format or target.encoding
+        wanted = target.encoding if target.format_chosen else stored_format or self.leaf.encoding
         if wanted == "jpeg" and fits_jpeg(value.shape[2], value.dtype):
             return encode_jpeg(value, target.quality or JPEG_QUALITY), None
         return encode_png(value), None

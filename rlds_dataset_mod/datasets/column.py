@@ -40,6 +40,13 @@ class Column:
     def edited(self, edit: Edit, leaf: Leaf) -> Column:
         return Column(leaf, [cell.edited(edit) for cell in self.cells()], self.row_lengths)
 
+    def replacing(self, old: Column) -> Column:
+        """This column, with `old`'s stored bytes where a frame is the same, and their format elsewhere."""
+        if len(self.items) != len(old.items):
+            return self
+        cells = [cell.replacing(before) for cell, before in zip(self.cells(), old.cells(), strict=True)]
+        return Column(self.leaf, cells, self.row_lengths)
+
     def take(self, rows: np.ndarray) -> Column:
         """These rows of the outermost sequence. Decodes nothing."""
         row_lengths = []

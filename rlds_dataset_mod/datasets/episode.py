@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -34,17 +35,19 @@ class Episode(Mapping[str, Any]):
         self._next_schema = schema
 
     def __getitem__(self, key: str) -> Any:
-        return self.column(self.schema.leaf(key)).values()
+        schema = self.schema if self._next_schema is self.schema or key in self else self._next_schema
+        return self.column(schema.leaf(key)).values()
 
     def __setitem__(self, key: str, values: Any) -> None:
         leaf = self._next_schema.leaf(key)
-        column = column_from_values(leaf, values)
+        column = column_from_values(leaf, copy.deepcopy(values))  # The caller may go on changing them.
         if leaf.per_step and len(column) != self.num_steps:
             raise Misfit(
                 f"{leaf.key} was given {len(column)} values for {self.num_steps} steps; "
                 "to drop steps, use a StepFilter"
             )
-        self.put(leaf, column)
+        old = self.schema.leaves.get(leaf.key)
+        self.put(leaf, column.replacing(self.column(old)) if old == leaf and leaf.kind == "image" else column)
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and bool(self.schema.match(key))

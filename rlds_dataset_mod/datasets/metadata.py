@@ -19,9 +19,9 @@ _LASTING_KEYS = (
     *("supervisedKeys", "disableShuffling"),
 )
 # Hidden files, shards of any upload, unfinished downloads, and statistics of the old values.
-_NOT_CARRIED = re.compile(
-    r"^\.|\.(tfrecords?|array_record|riegeli|parquet)\b|-\d{5}|\.(gstmp|tmp|part|crdownload)$"
-    r"|statistics|(^|[_.-])stats([_.-]|$)",
+_STALE = re.compile(
+    r"^\.|\.(tfrecords?|array_record|riegeli|parquet)\b|-\d{5}(-of-\d{5})?$|\.(gstmp|tmp|part|crdownload)$"
+    r"|(statistics|(^|[_.-])stats([_.-]|$)).*\b(json|npy|npz|pkl)$",
     re.IGNORECASE,
 )
 _MAX_SIDE_FILE_BYTES = 256 << 20
@@ -58,15 +58,17 @@ def info_with_splits(
     return {**info, "fileFormat": "tfrecord", "splits": splits}
 
 
-def side_files(source: Source) -> list[str]:
-    """The names of the source's files to copy as they are, such as LICENSE and metadata.json."""
-    shards = {shard.location.name for shards in source.splits.values() for shard in shards}
-    rewritten = {INFO_FILE, FEATURES_FILE, PROVENANCE_FILE, *shards}
-    return [
-        name
+def side_files(source: Source) -> dict[str, bool]:
+    """The source's other files and folders, such as LICENSE, and whether each is copied."""
+    shards = [shard.location for shards in source.splits.values() for shard in shards]
+    rewritten = {
+        INFO_FILE,
+        FEATURES_FILE,
+        PROVENANCE_FILE,
+        *(name for s in shards for name in (s.name, s.parent.name)),
+    }
+    return {
+        name: not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
         for name, entry in source.files.items()
-        if not (
-            entry.is_folder or name in rewritten or name.endswith(LABELS_SUFFIX) or _NOT_CARRIED.search(name)
-        )
-        and entry.size <= _MAX_SIDE_FILE_BYTES
-    ]
+        if not (name in rewritten or name.endswith(LABELS_SUFFIX) or _STALE.search(name))
+    }

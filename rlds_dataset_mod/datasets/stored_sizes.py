@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from rlds_dataset_mod.datasets.episode import Episode
 from rlds_dataset_mod.datasets.leaf import fits_shape
+from rlds_dataset_mod.datasets.sampling import scattered
 from rlds_dataset_mod.datasets.schema import Schema
 from rlds_dataset_mod.datasets.shards import Shard, read_shard
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.images.decode import read_header
 
-_EPISODES_TO_CONFIRM = 8
+_EPISODES_TO_CONFIRM = 16
 # A larger side is a corrupt header, not a camera.
 _MAX_PLAUSIBLE_SIDE = 8192
 
 
 def with_stored_sizes(schema: Schema, shards: Iterable[Shard], warn: Callable[[str], None]) -> Schema:
-    """Looks at one episode, and at a few more if that one disagrees with `schema`."""
+    """Looks at one episode, and at others from all over the dataset if that one disagrees with `schema`."""
     images = [
         leaf for leaf in schema.leaves.values() if leaf.kind == "image" and leaf.shape[:2] != (None, None)
     ]
     sizes: dict[str, set[tuple[int, int]]] = {leaf.key: set() for leaf in images}
     wrong = []
-    places = ((shard, number) for shard in shards for number in range(shard.episodes))
+    counts = [(shard, shard.episodes) for shard in shards if shard.episodes]
+    places = itertools.chain(((shard, 0) for shard, _ in counts[:1]), scattered(counts))
     for _, (shard, number) in zip(range(_EPISODES_TO_CONFIRM if images else 0), places, strict=False):
         for record in read_shard(shard, number, number + 1):
             episode = Episode(schema, record.payload)
@@ -34,11 +37,8 @@ def with_stored_sizes(schema: Schema, shards: Iterable[Shard], warn: Callable[[s
                         size = read_header(cell.stored)[1:3]  # type: ignore[arg-type]
                         if 0 < min(size) <= max(size) <= _MAX_PLAUSIBLE_SIDE:
                             sizes[leaf.key].add(size)
-        # One image of the declared size shows that the declaration is right and the others are odd.
         wrong = [
-            leaf
-            for leaf in images
-            if sizes[leaf.key] and not any(fits_shape(size, leaf.shape[:2]) for size in sizes[leaf.key])
+            leaf for leaf in images if not all(fits_shape(size, leaf.shape[:2]) for size in sizes[leaf.key])
         ]
         if not wrong and any(sizes.values()):
             break

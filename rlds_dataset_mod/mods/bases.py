@@ -76,7 +76,7 @@ class ValueMod(NumpyMod):
             except Misfit:
                 if fits_shape(value.shape, leaf.shape):
                     raise
-                raise DataError(f"it is stored as {value.shape}, but {leaf.shape} is declared") from None
+                raise DataError(f"it is stored as {value.shape}, where {leaf.shape} is expected") from None
 
 
 class EpisodeMod(NumpyMod):

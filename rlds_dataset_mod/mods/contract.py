@@ -35,6 +35,8 @@ class TfdsModFunction(ABC):
 
 # The mod whose overriding classmethod is running, so that its call to super() keeps the parameters.
 running_mod: ContextVar[object] = ContextVar("running_mod", default=None)
+# The index in its split of the first episode of the slice that a generator_fcn was asked for.
+slice_start: ContextVar[int] = ContextVar("slice_start", default=0)
 
 
 class _ClassOrInstanceMethod:

@@ -5,17 +5,20 @@ Source text will not do: a notebook's classes have none, and it misses attribute
 
 from __future__ import annotations
 
+import dis
 import enum
 import functools
 import hashlib
+import importlib.machinery
 import inspect
 import os
 import re
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -58,13 +61,24 @@ def _hash(value: Any) -> str:
     return hasher.hexdigest()[:16]
 
 
+def reached_from(value: Any) -> list[Any]:
+    """The functions, classes, modules and containers that `value`'s fingerprint covers."""
+    seen: dict[int, Any] = {}
+    deque(_tokens(value, seen), maxlen=0)
+    return list(seen.values())
+
+
 def is_ours(value: Any) -> bool:
     return (getattr(value, "__module__", None) or "").partition(".")[0] == "rlds_dataset_mod"
 
 
-def _is_library(module_name: str) -> bool:
+def _is_installed(file: str) -> bool:
+    return any(folder in file for folder in _LIBRARY_FOLDERS)
+
+
+def is_library(module_name: str) -> bool:
     file = getattr(sys.modules.get(module_name), "__file__", None) or ""
-    is_installed = module_name != "__main__" and any(folder in file for folder in _LIBRARY_FOLDERS)
+    is_installed = module_name != "__main__" and _is_installed(file)
     return is_installed or module_name.partition(".")[0] in ("rlds_dataset_mod", *sys.builtin_module_names)
 
 
@@ -91,7 +105,7 @@ def _parts(value: Any) -> list[Any]:
         ]
     if isinstance(value, dict | types.MappingProxyType):
         return list(value.items())
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque | KeysView | ValuesView | ItemsView | bytearray):
         return list(value)
     if isinstance(value, set | frozenset):
         return sorted(map(_hash, value))
@@ -119,7 +133,7 @@ def _class_parts(value: type) -> list[Any]:
             {name: item for name, item in vars(value).items() if _is_setting(name, item)},
         ]
     is_mod = hasattr(value, "mod_dataset")
-    if _is_library(value.__module__) and not is_mod:
+    if is_library(value.__module__) and not is_mod:
         return [value.__qualname__]
     members = {
         name: item
@@ -139,30 +153,62 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
     if is_ours(function):
         return [function.__qualname__]
     own = [function.__code__, function.__defaults__, function.__kwdefaults__]
-    if _is_library(function.__module__ or ""):
+    if is_library(function.__module__ or ""):
         return own
-    names = _names_used(function.__code__)
+    names = names_used(function.__code__)
     reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
     cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     members = [_members_used(item, names) for item in (*reached.values(), *cells)]
-    return [*own, reached, cells, members]
+    return [*own, reached, cells, members, _imported_sources(function.__code__)]
 
 
 def _members_used(item: Any, names: list[str]) -> Mapping[str, Any]:
     """What code that mentions `names` can read from a module of the user's, or from parsed flags."""
-    if isinstance(item, types.ModuleType) and not _is_library(item.__name__):
-        return {name: vars(item)[name] for name in names if name in vars(item)}
+    if isinstance(item, types.ModuleType) and (
+        item.__name__ == "absl.flags" or not is_library(item.__name__)
+    ):
+        members = {name: vars(item)[name] for name in names if name in vars(item)}
+        # Without the name just used, so that modules that import each other do not loop.
+        return {
+            name: [member, _members_used(member, [n for n in names if n != name])]
+            for name, member in members.items()
+        }
     if type(item).__name__ == "FlagValues":
         return {name: item[name].value for name in names if name in item}
     return {}
 
 
-def _names_used(code: types.CodeType) -> list[str]:
+def _imported_sources(code: types.CodeType) -> list[bytes]:
+    """The text of the user's modules that a function imports when it runs, found without importing them."""
+    sources = [
+        source for inner in code.co_consts if inspect.iscode(inner) for source in _imported_sources(inner)
+    ]
+    module = ""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("IMPORT_NAME", "IMPORT_FROM"):
+            module = instruction.argval if instruction.opname == "IMPORT_NAME" else module
+            name = module if instruction.opname == "IMPORT_NAME" else f"{module}.{instruction.argval}"
+            folders, spec = sys.path, None
+            for part in name.split("."):
+                spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None
+                folders = _package_folders(spec)
+            file = spec and spec.origin
+            if file and file.endswith(".py") and "rlds_dataset_mod" not in name and not _is_installed(file):
+                with open(file, "rb") as source:
+                    sources.append(source.read())
+    return sources
+
+
+def _package_folders(spec: Any) -> list[str]:
+    return list(spec.submodule_search_locations or ()) if spec else []
+
+
+def names_used(code: types.CodeType) -> list[str]:
     inner = [
         name
         for constant in code.co_consts
         if isinstance(constant, types.CodeType)
-        for name in _names_used(constant)
+        for name in names_used(constant)
     ]
     return [*code.co_names, *inner]
 
@@ -175,17 +221,24 @@ def _object_parts(value: Any) -> list[Any]:
         return []
     if kind.__name__ == "FlagHolder":
         return [value.value]
-    if kind.__name__ == "EagerTensor":
-        return [value.numpy()]
+    if hasattr(kind, "__array__"):  # Tensors and data frames.
+        with suppress(Exception):
+            return [np.asarray(value)]
     if hasattr(kind, "download_and_prepare") and hasattr(kind, "data_dir"):  # A TFDS builder.
         return [os.fspath(value.data_dir)]
-    attributes = getattr(value, "__dict__", {})
+    slots = [
+        name
+        for name in dir(kind)
+        if inspect.ismemberdescriptor(getattr(kind, name, None)) and name[:2] != "__"
+    ]
+    attributes = {**{name: getattr(value, name, None) for name in slots}, **getattr(value, "__dict__", {})}
     if "__wrapped__" in attributes:  # tf.function, functools.cache and the like.
         return [attributes["__wrapped__"]]
-    if is_ours(kind) or not _is_library(kind.__module__) or hasattr(kind, "mod_dataset"):
+    if is_ours(kind) or not is_library(kind.__module__) or hasattr(kind, "mod_dataset"):
         if is_ours(kind.__init__):  # Its private attributes are ours to rename, and follow from these.
             attributes = {
                 name: item for name, item in attributes.items() if name[0] != "_" or name == "_arguments"
             }
         return [kind, attributes]
+    # A library's objects, such as models and locks, hold state that differs from one process to the next.
     return [attributes] if kind.__name__ in ("Namespace", "SimpleNamespace") else []

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,9 +16,7 @@ from rlds_dataset_mod.datasets.leaf import BFLOAT16, Leaf, Level, Node, Path, dt
 from rlds_dataset_mod.datasets.nested import episode_from_nested
 from rlds_dataset_mod.datasets.schema import Schema
 from rlds_dataset_mod.errors import DataError
-
-if TYPE_CHECKING:
-    from rlds_dataset_mod.mods.contract import NumpyMod
+from rlds_dataset_mod.mods.contract import NumpyMod, slice_start
 
 # For each key, its innermost values followed by the arrays that give them their structure.
 Arrays = dict[str, tuple[np.ndarray, ...]]
@@ -39,10 +37,10 @@ def apply_to_dataset(mod: NumpyMod, ds: Any) -> Any:
     """`mod_dataset` for every NumPy mod."""
     feed = current_feed.get()
     schema = feed.schema if feed and feed.element_spec == ds.element_spec else _schema_of(ds.element_spec)
-    prepared = mod._prepared(schema)
+    prepared, start = mod._prepared(schema), slice_start.get()
 
     def generate() -> Iterator[Arrays]:
-        for position, element in enumerate(ds):
+        for position, element in enumerate(ds, start):
             episode = episode_from_nested(schema, element, index=feed.source_index() if feed else position)
             if prepared._run(episode, Counter()):
                 yield to_arrays(episode)

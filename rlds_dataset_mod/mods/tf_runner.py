@@ -9,12 +9,14 @@ import numpy as np
 import tensorflow as tf
 import xxhash
 
+from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.datasets.cell import Cell
 from rlds_dataset_mod.datasets.column import Column, Misfit
 from rlds_dataset_mod.datasets.episode import Episode
 from rlds_dataset_mod.datasets.leaf import Leaf
 from rlds_dataset_mod.datasets.nested import episode_from_nested, load_all
 from rlds_dataset_mod.datasets.schema import Schema
+from rlds_dataset_mod.errors import listed
 from rlds_dataset_mod.mods.contract import running_mod
 from rlds_dataset_mod.mods.tf_data import Arrays, Feed, current_feed, to_arrays, to_dataset
 
@@ -22,6 +24,13 @@ from rlds_dataset_mod.mods.tf_data import Arrays, Feed, current_feed, to_arrays,
 _UNOPTIMISED = tf.data.Options()
 _UNOPTIMISED.autotune.enabled = False
 _UNOPTIMISED.experimental_optimization.apply_default_optimizations = False
+_ACROSS_EPISODES = {
+    "Take": "take",
+    "Skip": "skip",
+    "Shard": "shard",
+    "Zip": "enumerate",
+    "Shuffle": "shuffle",
+}
 
 
 class TensorFlowRunner:
@@ -33,8 +42,8 @@ class TensorFlowRunner:
     def __init__(self, mod: Any, input_schema: Schema, output_schema: Schema) -> None:
         self._output_schema = output_schema
         self._pending: list[Arrays] = []
-        self._index = 0
-        source = to_dataset(input_schema, lambda: iter(self._pending))
+        self._index, self._was_fed = 0, False
+        source = to_dataset(input_schema, self._feed)
         tokens = (
             running_mod.set(mod),
             current_feed.set(Feed(input_schema, source.element_spec, lambda: self._index)),
@@ -46,16 +55,21 @@ class TensorFlowRunner:
             current_feed.reset(tokens[1])
         if not hasattr(self._dataset, "element_spec"):
             raise Misfit(f"mod_dataset must return a tf.data.Dataset, not {type(self._dataset).__name__}")
+        _warn_of_state_across_episodes(type(mod).__name__, self._dataset)
         self._dataset = self._dataset.with_options(_UNOPTIMISED)
+
+    def _feed(self) -> Iterator[Arrays]:
+        self._was_fed = True
+        return iter(self._pending)
 
     def run(self, episode: Episode) -> list[Episode]:
         # Decoded here, outside TensorFlow, where damaged input would look like the mod's failure.
         episode.check_aligned()
         arrays = to_arrays(episode)
-        self._pending, self._index = [arrays], episode.index
+        self._pending, self._index, self._was_fed = [arrays], episode.index, False
         originals = _Originals(episode, arrays)
         try:
-            return [
+            results = [
                 originals.restore(
                     load_all(episode_from_nested(self._output_schema, element, episode.split, episode.index))
                 )
@@ -63,6 +77,25 @@ class TensorFlowRunner:
             ]
         finally:
             self._pending = []
+        if results and not self._was_fed:
+            raise Misfit("mod_dataset gave episodes without reading this one. Remove cache() from it.")
+        return results
+
+
+def _warn_of_state_across_episodes(name: str, dataset: Any) -> None:
+    """Best effort: TensorFlow has no public way to look inside a dataset."""
+    found, pending = set(), [dataset]
+    while pending:
+        dataset = pending.pop()
+        found.add(_ACROSS_EPISODES.get(type(dataset).__name__.strip("_").removesuffix("Dataset")))
+        pending += getattr(dataset, "_inputs", list)()
+    if tf.compat.v1.get_seed(None) != (None, None):
+        found.add("random numbers after tf.random.set_seed")
+    if uses := sorted(filter(None, found)):
+        Console().warn(
+            f"{name}.mod_dataset sees one episode at a time, so these start afresh for each: {listed(uses)}. "
+            "Use --max_episodes, sample_episodes or add_episode_id instead."
+        )
 
 
 class _Originals:

@@ -38,7 +38,7 @@ def write_demo(data_dir: PathLike) -> None:
         splits=list(_EPISODES),
         identity={"demo": 1},
         spans=[Span(split, 0, count) for split, count in _EPISODES.items()],
-        recipe=Parcel(GeneratorRecipe(_episodes, schema)),
+        recipe=Parcel(GeneratorRecipe(_episodes, schema), [_episodes]),
     )
     run_job(job, Options(n_workers=1), Console())
 

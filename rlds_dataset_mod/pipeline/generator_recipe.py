@@ -9,6 +9,7 @@ from typing import Any
 from rlds_dataset_mod.datasets.nested import episode_from_nested, load_all
 from rlds_dataset_mod.datasets.schema import Schema
 from rlds_dataset_mod.mods.blame import blame
+from rlds_dataset_mod.mods.contract import slice_start
 from rlds_dataset_mod.pipeline.plan import Task
 from rlds_dataset_mod.pipeline.receipt import Receipt
 from rlds_dataset_mod.records.framing import Buffer
@@ -20,7 +21,11 @@ class GeneratorRecipe:
     schema: Schema
 
     def convert(self, task: Task, receipt: Receipt) -> Iterator[tuple[str, list[Buffer]]]:
-        with blame(f"generator_fcn(split={str(task)!r})"):
-            for nested in self.generate(split=str(task)):
-                if nested is not None:
-                    yield task.span.split, load_all(episode_from_nested(self.schema, nested)).serialize()
+        slice_start.set(task.span.start)
+        try:
+            with blame(f"generator_fcn(split={str(task)!r})"):
+                for nested in self.generate(split=str(task)):
+                    if nested is not None:
+                        yield task.span.split, load_all(episode_from_nested(self.schema, nested)).serialize()
+        finally:
+            slice_start.set(0)

@@ -8,7 +8,7 @@ from typing import Any
 from rlds_dataset_mod.console import Console, counted, format_bytes
 from rlds_dataset_mod.datasets.folder import PathLike
 from rlds_dataset_mod.datasets.leaf import Json
-from rlds_dataset_mod.datasets.metadata import lasting_info
+from rlds_dataset_mod.datasets.metadata import lasting_info, side_files
 from rlds_dataset_mod.datasets.schema import describe_changes
 from rlds_dataset_mod.datasets.source import Source, open_source
 from rlds_dataset_mod.datasets.stored_sizes import with_stored_sizes
@@ -107,7 +107,7 @@ def plan_job(
         identity=_identity(source, selection, mod_identities, plugins, options),
         spans=plan_spans(selection.extents),
         recipe=Parcel(
-            ModRecipe(chain, holdout, options.on_error == "skip"), plugins, [c.mod for c in chosen]
+            ModRecipe(chain, holdout, options.on_error == "skip"), [c.mod for c in chosen], plugins
         ),
         source=source,
         shards=selection.shards,
@@ -171,5 +171,7 @@ def _announce(source: Source, chain: Chain, chosen: list[ChosenMod], console: Co
         )
     else:
         console.say("Taking the fast path.")
+    if left := [name for name, is_copied in side_files(source).items() if not is_copied]:
+        console.warn(f"folders and very large files beside the shards are not copied: {listed(left)}.")
     if source.info.get("disableShuffling") and chain.output.is_rlds:
         console.say("The output keeps the order, but not the flag disableShuffling, which dlimp cannot read.")

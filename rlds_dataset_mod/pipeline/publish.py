@@ -30,7 +30,11 @@ _REPLACED = "replaced"
 def publish(job: Job, staging: Staging, receipts: Sequence[Receipt]) -> Json:
     """Returns the provenance. `receipts` are those of every task, in order."""
     files = (
-        {name: (job.source.folder / name).read_bytes() for name in side_files(job.source)}
+        {
+            name: (job.source.folder / name).read_bytes()
+            for name, is_copied in side_files(job.source).items()
+            if is_copied
+        }
         if job.source
         else {}
     )

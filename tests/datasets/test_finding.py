@@ -100,7 +100,7 @@ def test_metadata_survives_and_stale_files_do_not(tmp_path, modify):
         "robot-train.tfrecord-00003-of-00009",
         "robot-train.tfrecord-00000-of-00001_.gstmp",
     ]
-    for name in [*stale, "README.md"]:
+    for name in [*stale, "camera_stats_README.md", "calibration-20240101.json"]:
         (source / name).write_text("x")
     output = modify(source, KEEP_ALL)
     info = tfds.builder_from_directory(str(output)).info

@@ -222,6 +222,76 @@ def test_a_mods_bug_is_named_and_never_skipped(robot, modify, mod, message):
         modify(robot, [mod], on_error="skip")
 
 
+def test_state_across_episodes_is_refused_or_warned_of(robot, modify, capsys):
+    with pytest.raises(ModError, match=r"episode 1.*Remove cache"):
+        modify(robot, [dataset_mod(lambda ds: ds.cache())])
+    modify(robot, [dataset_mod(lambda ds: ds.take(2).enumerate().map(lambda n, e: e))], max_episodes=1)
+    assert "start afresh for each: enumerate, take" in capsys.readouterr().err
+
+
+def test_an_assignment_is_a_copy_and_spares_unchanged_frames(robot, modify):
+    class Edits(EpisodeMod):
+        def prepare(self, schema):
+            return schema.add("steps/raw", (3,), np.float32)
+
+        def edit(self, episode):
+            episode["raw"] = action = episode["action"]
+            action *= 100
+            episode["action"] = action + episode["raw"]
+            frames = episode["wrist_image"]
+            frames[0] = 0
+            episode["wrist_image"] = frames
+
+    output = modify(robot, [Edits], max_episodes=1)
+    step = first_step(output)
+    assert (step["raw"][2], step["action"][2], step["observation"]["wrist_image"].max()) == (1, 101, 0)
+    before, after = (
+        read_examples(f)[0]["steps/observation/wrist_image"].bytes_list.value for f in (robot, output)
+    )
+    assert after[1:] == before[1:]
+
+
+MODULE = """
+from absl import flags
+from rlds_dataset_mod.mods import EpisodeFilter
+
+flags.DEFINE_integer("most", 99, "")
+BAD = set()
+
+class DropBad(EpisodeFilter):
+    def keep(self, episode):
+        return episode.index not in BAD and 1 <= episode.index <= flags.FLAGS.most
+"""
+SCRIPT = """
+import pathlib, sys
+from absl import flags
+from rlds_dataset_mod import modify_dataset
+import my_module
+
+flags.FLAGS(["script", "--most=5"])
+modify_dataset(sys.argv[1], None, "first", "filter_success", plugin="earlier.py", n_workers=1)
+my_module.BAD.update({2, 3})
+file = pathlib.Path(my_module.__file__)
+file.write_text(file.read_text().replace("1 <=", "0 <=  "))
+modify_dataset(sys.argv[1], None, "second", [my_module.DropBad, "earlier"], n_workers=2)
+"""
+EARLIER_PLUGIN = """
+from rlds_dataset_mod.mod_functions import TFDS_MOD_FUNCTIONS, FilterSuccess
+class Earlier(FilterSuccess): pass
+TFDS_MOD_FUNCTIONS["earlier"] = Earlier
+"""
+
+
+def test_workers_see_an_imported_module_as_this_process_does(robot, tmp_path):
+    for name, code in {"my_module": MODULE, "script": SCRIPT, "earlier": EARLIER_PLUGIN}.items():
+        (tmp_path / f"{name}.py").write_text(code)
+    result = subprocess.run(
+        [sys.executable, "script.py", robot], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert [episode["id"] for episode in read_episodes(tmp_path / "second" / "robot" / "1.0.0")] == [1, 4]
+
+
 PLUGIN = """
 import threading
 import tensorflow as tf

@@ -58,3 +58,27 @@ def test_it_is_the_same_in_every_process_and_ignores_comments():
 )
 def test_any_change_that_the_mod_can_see_is_noticed(old, new):
     assert of(NOTEBOOK.replace(old, new)) != of(NOTEBOOK)
+
+
+@pytest.mark.parametrize("holder", ["Slotted({})", "collections.deque([{}])", "{{{}: 0}}.keys()"])
+def test_values_are_seen_inside_other_containers(holder):
+    code = "import collections, dataclasses\n@dataclasses.dataclass(slots=True)\nclass Slotted: limit: int\n"
+    assert of(f"{code}mod = {holder.format(1)}") != of(f"{code}mod = {holder.format(2)}")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import kit.helper\ndef mod(v): return kit.helper.fix(v)",
+        "def mod(v):\n from kit.helper import fix\n return fix(v)",
+        "def mod(v):\n from kit import helper\n return helper.fix(v)",
+    ],
+)
+def test_an_edited_helper_module_is_noticed(tmp_path, code):
+    (tmp_path / "kit").mkdir()
+    code += "\nfrom rlds_dataset_mod.mods.fingerprint import fingerprint; print(fingerprint(mod))"
+    printed = []
+    for factor in (2, 300):
+        (tmp_path / "kit" / "helper.py").write_text(f"def fix(v): return v * {factor}")
+        printed.append(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path))
+    assert printed[0] != printed[1]

@@ -191,6 +191,18 @@ def test_colour_and_depth_get_the_same_geometry(tmp_path, modify, arguments, sca
     np.testing.assert_allclose(after["depth"], expected, atol=1e-3)
 
 
+def test_a_declared_size_that_only_some_episodes_have_becomes_variable(tmp_path, modify):
+    episodes = [
+        rlds_episode(n, [{"image": tf.io.encode_png(photo(*[8 if n < 9 else 16] * 2)).numpy()}])
+        for n in range(12)
+    ]
+    source = write_dataset(
+        tmp_path, rlds_features({"image": F.Image(shape=(16, 16, 3))}), {"train": episodes}
+    )
+    flipped = read_episodes(modify(source, "flip_image_channels"))
+    assert [len(episode["steps"][0]["observation"]["image"]) for episode in flipped] == [8] * 9 + [16] * 3
+
+
 def test_keys_choose_cameras_and_the_others_keep_their_bytes(robot, modify):
     output = modify(robot, f"{RESIZE}(size=32, keys='wrist*')")
     assert observation(output)["wrist_image"].shape == (32, 32, 3)
