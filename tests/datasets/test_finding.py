@@ -86,7 +86,6 @@ def test_metadata_survives_and_stale_files_do_not(tmp_path, modify):
         description="About.",
         citation="@misc{x}",
         homepage="https://example.org",
-        license="CC BY",
         redistribution_info={"license": "CC BY"},
         metadata=tfds.core.MetadataDict(fps=5),
         disable_shuffling=True,
