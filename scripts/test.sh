@@ -41,20 +41,26 @@ install_beside_pins() {
     "${pip[@]}" install --no-compile --no-deps --target "$pinned/oldest-tfds" tensorflow-datasets==4.9.2
 }
 
-# Older TFDS, gcsfs, botocore and Ray try outside hosts. The Ray tests skip where this is not possible.
-with_loopback_only() {
-    local flags
-    for flags in -n -rn; do
-        if unshare "$flags" ip link set lo up 2>/dev/null; then
-            unshare "$flags" sh -c 'ip link set lo up && exec "$@"' sh "$@"
-            return
-        fi
+# Loopback is the only network, since older TFDS, gcsfs, botocore and Ray try outside hosts; the Ray tests
+# skip where that is not possible. Process ids are private, since the tests kill workers and Ray nodes: no
+# signal can leave the run, and no daemon outlives it.
+isolated() {
+    local user flags
+    for user in "" --map-root-user; do
+        for flags in "--net --pid --kill-child --mount-proc $user" "--net $user"; do
+            # shellcheck disable=SC2086  # One word for each flag.
+            if unshare $flags ip link set lo up 2>/dev/null; then
+                # The shell stays, to reap orphans.
+                unshare $flags sh -c 'ip link set lo up && "$@"; exit' sh "$@"
+                return
+            fi
+        done
     done
     "$@"
 }
 
 run_pytest() {
-    with_loopback_only "$1/bin/python" -m pytest --quiet -rs --numprocesses=2 --dist=loadfile "${@:2}"
+    isolated "$1/bin/python" -m pytest --quiet -rs --numprocesses=2 --dist=loadfile "${@:2}"
 }
 
 install_newest
