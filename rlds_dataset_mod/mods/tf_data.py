@@ -54,12 +54,28 @@ def to_arrays(episode: Episode) -> Arrays:
 
 def to_dataset(schema: Schema, generate: Callable[[], Iterable[Arrays]]) -> Any:
     signature = {key: _signature(leaf) for key, leaf in schema.leaves.items()}
+    return _nested(schema, tf.data.Dataset.from_generator(generate, output_signature=signature))
 
+
+def single_episode(schema: Schema, fetch: Callable[[], Arrays]) -> Any:
+    """Calls `fetch` each time it is iterated. A generator is slower to start, and resets malloc's tuning."""
+    signature = {key: _signature(leaf) for key, leaf in schema.leaves.items()}
+    specs = tf.nest.flatten(signature)
+
+    def load(_: Any) -> Any:
+        tensors = tf.numpy_function(lambda: tf.nest.flatten(fetch()), [], [spec.dtype for spec in specs])
+        for tensor, spec in zip(tf.nest.flatten(tensors), specs, strict=True):
+            tensor.set_shape(spec.shape)
+        return tf.nest.pack_sequence_as(signature, tf.nest.flatten(tensors))
+
+    return _nested(schema, tf.data.Dataset.range(1).map(tf.autograph.experimental.do_not_convert(load)))
+
+
+def _nested(schema: Schema, flat: Any) -> Any:
     def nest(arrays: dict[str, tuple]) -> Any:
         tensors = {key: _assemble(schema.leaves[key], *parts) for key, parts in arrays.items()}
         return _nest(schema, schema.nodes[()], 0, tensors)
 
-    flat = tf.data.Dataset.from_generator(generate, output_signature=signature)
     return flat.map(tf.autograph.experimental.do_not_convert(nest))
 
 

@@ -18,7 +18,7 @@ from rlds_dataset_mod.datasets.nested import episode_from_nested, load_all
 from rlds_dataset_mod.datasets.schema import Schema
 from rlds_dataset_mod.errors import listed
 from rlds_dataset_mod.mods.contract import running_mod
-from rlds_dataset_mod.mods.tf_data import Arrays, Feed, current_feed, to_arrays, to_dataset
+from rlds_dataset_mod.mods.tf_data import Arrays, Feed, current_feed, single_episode, to_arrays
 
 # Optimising the graph again for every episode costs more than it saves.
 _UNOPTIMISED = tf.data.Options()
@@ -41,9 +41,9 @@ class TensorFlowRunner:
 
     def __init__(self, mod: Any, input_schema: Schema, output_schema: Schema) -> None:
         self._output_schema = output_schema
-        self._pending: list[Arrays] = []
+        self._pending: Arrays = {}
         self._index, self._was_fed = 0, False
-        source = to_dataset(input_schema, self._feed)
+        source = single_episode(input_schema, self._feed)
         tokens = (
             running_mod.set(mod),
             current_feed.set(Feed(input_schema, source.element_spec, lambda: self._index)),
@@ -58,15 +58,15 @@ class TensorFlowRunner:
         _warn_of_state_across_episodes(type(mod).__name__, self._dataset)
         self._dataset = self._dataset.with_options(_UNOPTIMISED)
 
-    def _feed(self) -> Iterator[Arrays]:
+    def _feed(self) -> Arrays:
         self._was_fed = True
-        return iter(self._pending)
+        return self._pending
 
     def run(self, episode: Episode) -> list[Episode]:
         # Decoded here, outside TensorFlow, where damaged input would look like the mod's failure.
         episode.check_aligned()
         arrays = to_arrays(episode)
-        self._pending, self._index, self._was_fed = [arrays], episode.index, False
+        self._pending, self._index, self._was_fed = arrays, episode.index, False
         originals = _Originals(episode, arrays)
         try:
             results = [
@@ -76,7 +76,7 @@ class TensorFlowRunner:
                 for element in self._dataset
             ]
         finally:
-            self._pending = []
+            self._pending = {}
         if results and not self._was_fed:
             raise Misfit("mod_dataset gave episodes without reading this one. Remove cache() from it.")
         return results

@@ -8,10 +8,9 @@ from rlds_dataset_mod.datasets.leaf import Json
 from rlds_dataset_mod.datasets.provenance import Checksummer, file_checksum
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.pipeline.receipt import Part
-from rlds_dataset_mod.pipeline.staging import Staging
+from rlds_dataset_mod.pipeline.staging import SMALL_PART_BYTES, Staging
 from rlds_dataset_mod.storage import Location
 
-_SMALL_PART_BYTES = 4 << 20
 _JOINED_SHARD_BYTES = 32 << 20
 # Joining remote parts sends them over the network again, so it is done only against a swarm of crumbs.
 _SMALL_REMOTE_PART_BYTES = 1 << 20
@@ -19,7 +18,7 @@ _MAX_SMALL_REMOTE_SHARDS = 128
 
 
 def group_parts(parts: Sequence[Part], is_remote: bool) -> list[list[Part]]:
-    least = _SMALL_PART_BYTES
+    least = SMALL_PART_BYTES
     if is_remote:
         small = sum(part.size < _SMALL_REMOTE_PART_BYTES for part in parts)
         least = _SMALL_REMOTE_PART_BYTES if small > _MAX_SMALL_REMOTE_SHARDS else 0

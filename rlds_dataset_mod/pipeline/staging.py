@@ -25,6 +25,8 @@ from rlds_dataset_mod.storage import Entry, Location, LockHeld
 
 STAGING_FORMAT = 1
 PARALLEL_REQUESTS = 16
+# Smaller parts are joined into shards, so syncing them would write the same bytes to the disk twice.
+SMALL_PART_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,10 @@ class Staging:
         entry = parts.get(part.file)
         if entry is None or entry.size != part.size:
             return False
-        return entry.stamp == part.stamp or file_checksum(self.part(part), part.size) == part.checksum
+        is_durable = self.target.is_remote or part.size >= SMALL_PART_BYTES
+        if is_durable and entry.stamp == part.stamp:
+            return True
+        return file_checksum(self.part(part), part.size) == part.checksum
 
     def discard_work(self, tasks: Sequence[Task]) -> None:
         """Removes what earlier attempts at these tasks left, which may be what filled the disk."""

@@ -13,7 +13,7 @@ from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.pipeline.plan import Task
 from rlds_dataset_mod.pipeline.receipt import Part, Receipt
 from rlds_dataset_mod.pipeline.shipping import Parcel
-from rlds_dataset_mod.pipeline.staging import Staging
+from rlds_dataset_mod.pipeline.staging import SMALL_PART_BYTES, Staging
 from rlds_dataset_mod.records.framing import Buffer, write_record
 
 
@@ -35,10 +35,8 @@ class TaskRunner:
                 if split not in files:
                     # A name of its own, so that an earlier attempt that is still alive cannot write to it.
                     part = Part(split, f"{task.number}-{os.urandom(6).hex()}.part")
-                    files[split] = (
-                        part,
-                        Checksummer(open_files.enter_context(self.staging.part(part).create())),
-                    )
+                    file = self.staging.part(part).create(durable_from=SMALL_PART_BYTES)
+                    files[split] = part, Checksummer(open_files.enter_context(file))
                 part, sink = files[split]
                 try:
                     write_record(sink, pieces)

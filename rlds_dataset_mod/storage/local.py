@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import io
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.records.framing import Sink
@@ -17,6 +19,22 @@ from rlds_dataset_mod.storage.location import Entry, Location, LockHeld
 
 _WRITE_BUFFER_BYTES = 1 << 20
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK, errno.EINVAL)
+
+
+class _EagerFile(io.FileIO):
+    """From `eager_from` bytes on, has the disk work while the caller computes, so fsync has little to do."""
+
+    def __init__(self, path: str, eager_from: int) -> None:
+        super().__init__(path, "wb")
+        self._eager_from, self._handed_over = eager_from, 0
+
+    def write(self, data: Any, /) -> int:
+        written = super().write(data)
+        if sys.platform == "linux" and (size := self.tell()) >= self._eager_from:
+            start, self._handed_over = self._handed_over, size
+            with suppress(OSError):  # Only a hint: it starts writing these pages, and does not wait.
+                os.posix_fadvise(self.fileno(), start, size - start, os.POSIX_FADV_DONTNEED)
+        return written
 
 
 class LocalLocation(Location):
@@ -66,12 +84,13 @@ class LocalLocation(Location):
         return open(self.url, "rb")
 
     @contextmanager
-    def create(self) -> Iterator[Sink]:
+    def create(self, durable_from: int = 0) -> Iterator[Sink]:
         try:
-            with open(self.url, "wb", buffering=_WRITE_BUFFER_BYTES) as file:
+            with io.BufferedWriter(_EagerFile(self.url, durable_from), _WRITE_BUFFER_BYTES) as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                if file.tell() >= durable_from:
+                    os.fsync(file.fileno())
         except BaseException as error:
             with suppress(OSError):
                 os.unlink(self.url)
@@ -84,6 +103,7 @@ class LocalLocation(Location):
         os.makedirs(self.url, exist_ok=True)
 
     def clone_to(self, target: Location) -> None:
+        _sync(self)
         try:
             os.link(self.url, target.url)
         except OSError:

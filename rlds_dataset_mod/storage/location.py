@@ -72,15 +72,18 @@ class Location(ABC):
         """
 
     @abstractmethod
-    def create(self) -> AbstractContextManager[Sink]:
-        """A new file in an existing folder, durable once the block ends and gone if the block fails."""
+    def create(self, durable_from: int = 0) -> AbstractContextManager[Sink]:
+        """A new file in an existing folder, durable once the block ends and gone if the block fails.
+
+        A power cut may still damage a file of fewer than `durable_from` bytes.
+        """
 
     @abstractmethod
     def make_folder(self) -> None: ...
 
     @abstractmethod
     def clone_to(self, target: Location) -> None:
-        """Gives `target` this file's bytes without passing them through this process."""
+        """Gives `target` this file's bytes, durably, without passing them through this process."""
 
     @abstractmethod
     def remove(self) -> None:

@@ -86,7 +86,7 @@ class RemoteLocation(Location):
         return cast(BinaryIO, ReadAhead(self._read_range, size, read_ahead_to))
 
     @contextmanager
-    def create(self) -> Iterator[Sink]:
+    def create(self, durable_from: int = 0) -> Iterator[Sink]:
         upload = Upload(self._store, self._path, self.url)
         try:
             yield upload

@@ -109,7 +109,7 @@ def test_a_strict_filter_leaves_no_swarm_of_shards(tmp_path, modify):
 
 
 def test_large_parts_become_shards_and_keep_the_order(robot, modify, monkeypatch):
-    monkeypatch.setattr("rlds_dataset_mod.pipeline.sharding._SMALL_PART_BYTES", 40_000)
+    monkeypatch.setattr("rlds_dataset_mod.pipeline.sharding.SMALL_PART_BYTES", 40_000)
     output = modify(robot, "filter_success")
     assert len(shard_paths(output)) > 2
     assert [episode["id"] for episode in read_episodes(output)] == [0, 1, 3, 4, 6, 7, 9, 10]

@@ -244,6 +244,31 @@ def test_only_tasks_whose_source_or_output_changed_are_redone(job):
     job.assert_whole()
 
 
+def test_a_part_that_a_power_cut_blanked_is_redone(job):
+    job.fail_at_episode_6()
+    (part,) = (job.output.parent / ".1.0.0.incomplete" / "parts").glob("3-*")
+    before = part.stat()
+    part.write_bytes(bytes(before.st_size))
+    os.utime(part, ns=(before.st_atime_ns, before.st_mtime_ns))
+    job.run()
+    assert job.log() == [3, *range(6, 15)]
+    job.assert_whole()
+
+
+@pytest.mark.parametrize("episodes", [1, 12], ids=["linked", "joined"])
+def test_every_published_file_is_synced_before_it_appears(job, episodes, monkeypatch):
+    synced, fsync = set(), os.fsync
+
+    def note(descriptor):
+        fsync(descriptor)
+        if not job.output.exists():
+            synced.add((os.fstat(descriptor).st_ino, os.fstat(descriptor).st_size))
+
+    monkeypatch.setattr(os, "fsync", note)
+    job.run(max_episodes=episodes)
+    assert {(file.stat().st_ino, file.stat().st_size) for file in job.output.iterdir()} <= synced
+
+
 def test_work_before_damage_is_kept_when_the_user_then_skips_it(job):
     shard = shard_paths(job.flags["dataset"])[2]
     shard.write_bytes(shard.read_bytes()[:-5])
