@@ -48,9 +48,10 @@ def _kept(workload: Workload, shard: Path) -> Iterator[tuple[int, int, dict[str,
 
 
 def _codec_seconds(workload: Workload, shard: Path) -> float:
-    seconds, is_warm = 0.0, False
+    seconds, is_warm, data = 0.0, False, workload.data
+    keys = data.camera_keys[:1] if MIRROR in workload.mods else (*data.camera_keys, *data.depth_keys)
     for _, _, features in _kept(workload, shard):
-        for key in (*workload.data.camera_keys, *workload.data.depth_keys):
+        for key in keys:
             transcode = partial(_transcode_depth if key.startswith("depth") else _transcode_colour, workload)
             frames = decode_bytes(features[f"steps/observation/{key}"])
             if not is_warm:  # The first frame pays for importing the libraries.

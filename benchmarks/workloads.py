@@ -68,6 +68,7 @@ class Workload:
 
 
 _LARGE_JPEG = Data(160, 20, (512, 640))
+_TWO_SMALL_JPEGS = Data(200, 30, RESIZED, cameras=2)
 
 WORKLOADS = {
     "png": Workload(Data(80, 30, (480, 640), "png")),
@@ -75,8 +76,9 @@ WORKLOADS = {
     "jpeg_filter": Workload(_LARGE_JPEG, (RESIZE, FILTER)),
     "filter": Workload(_LARGE_JPEG, (FILTER,)),
     "depth": Workload(Data(32, 25, (480, 640), cameras=2, depth="image")),
-    "already_256": Workload(Data(200, 30, RESIZED, cameras=2)),
+    "already_256": Workload(_TWO_SMALL_JPEGS),
     "mod_dataset": Workload(Data(64, 30, RESIZED), (MIRROR,)),
+    "mod_dataset_long": Workload(_TWO_SMALL_JPEGS, (MIRROR,)),
     "raw_depth": Workload(Data(16, 20, RESIZED, cameras=4, depth="tensors")),
     # The original sets up a new tf.data pipeline for each batch of episodes; small batches would be unfair.
     "tiny_episodes": Workload(Data(20_000, 2, (64, 80), success_one_in=20), (RESIZE, FILTER), 2000),
