@@ -24,7 +24,7 @@ def resized(key: str, value: Any) -> Any:
 
 
 def mirrored(key: str, value: Any) -> Any:
-    return value[:, ::-1] if key.startswith("image") else value
+    return value[:, ::-1] if key == "image_0" else value
 
 
 def _resized_features(features: Any) -> Any:

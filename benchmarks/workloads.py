@@ -80,6 +80,8 @@ WORKLOADS = {
     "mod_dataset": Workload(Data(64, 30, RESIZED), (MIRROR,)),
     "mod_dataset_long": Workload(_TWO_SMALL_JPEGS, (MIRROR,)),
     "raw_depth": Workload(Data(16, 20, RESIZED, cameras=4, depth="tensors")),
+    "small_jpeg": Workload(Data(64, 30, (180, 320), cameras=3)),
+    "small_png": Workload(Data(96, 30, (128, 128), "png", cameras=2)),
     # The original sets up a new tf.data pipeline for each batch of episodes; small batches would be unfair.
     "tiny_episodes": Workload(Data(20_000, 2, (64, 80), success_one_in=20), (RESIZE, FILTER), 2000),
     "huge_episode": Workload(Data(1, 1920, (480, 640), "png")),
