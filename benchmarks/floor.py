@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workloads import MIRROR, Workload
+from benchmarks.workloads import MIRROR, MIRRORED_KEY, Workload
 from rlds_dataset_mod.images.decode import decode_image
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
 from rlds_dataset_mod.images.resample import resample
@@ -49,7 +49,7 @@ def _kept(workload: Workload, shard: Path) -> Iterator[tuple[int, int, dict[str,
 
 def _codec_seconds(workload: Workload, shard: Path) -> float:
     seconds, is_warm, data = 0.0, False, workload.data
-    keys = data.camera_keys[:1] if MIRROR in workload.mods else (*data.camera_keys, *data.depth_keys)
+    keys = (MIRRORED_KEY,) if MIRROR in workload.mods else (*data.camera_keys, *data.depth_keys)
     for _, _, features in _kept(workload, shard):
         for key in keys:
             transcode = partial(_transcode_depth if key.startswith("depth") else _transcode_colour, workload)

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from benchmarks.workloads import DATASET, FILTER, MIRROR, RESIZE, RESIZED, VERSION
+from benchmarks.workloads import DATASET, FILTER, MIRROR, MIRRORED_KEY, RESIZE, RESIZED, VERSION
 
 
 def resized(key: str, value: Any) -> Any:
@@ -24,7 +24,7 @@ def resized(key: str, value: Any) -> Any:
 
 
 def mirrored(key: str, value: Any) -> Any:
-    return value[:, ::-1] if key == "image_0" else value
+    return value[:, ::-1] if key == MIRRORED_KEY else value
 
 
 def _resized_features(features: Any) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 DATASET, VERSION = "bench", "1.0.0"
+MIRRORED_KEY = "image_0"  # As in mirror_mod.py, which the original loads without this package.
 RESIZED = (256, 256)
 RESIZE, FILTER, MIRROR = "resize_and_jpeg_encode", "filter_success", "mirror"
 

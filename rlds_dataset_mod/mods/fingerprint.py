@@ -180,27 +180,35 @@ def _members_used(item: Any, names: list[str]) -> Mapping[str, Any]:
 
 def _imported_sources(code: types.CodeType) -> list[bytes]:
     """The text of the user's modules that a function imports when it runs, found without importing them."""
-    sources = [
-        source for inner in code.co_consts if inspect.iscode(inner) for source in _imported_sources(inner)
-    ]
-    module = ""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("IMPORT_NAME", "IMPORT_FROM"):
-            module = instruction.argval if instruction.opname == "IMPORT_NAME" else module
-            name = module if instruction.opname == "IMPORT_NAME" else f"{module}.{instruction.argval}"
-            folders, spec = sys.path, None
-            for part in name.split("."):
-                spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None
-                folders = _package_folders(spec)
-            file = spec and spec.origin
-            if file and file.endswith(".py") and "rlds_dataset_mod" not in name and not _is_installed(file):
-                with open(file, "rb") as source:
-                    sources.append(source.read())
+    sources = []
+    for name in _imported_names(code):
+        file = _module_file(name)
+        if file and file.endswith(".py") and "rlds_dataset_mod" not in name and not _is_installed(file):
+            with open(file, "rb") as source:
+                sources.append(source.read())
     return sources
 
 
-def _package_folders(spec: Any) -> list[str]:
-    return list(spec.submodule_search_locations or ()) if spec else []
+def _imported_names(code: types.CodeType) -> Iterator[str]:
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _imported_names(inner)
+    module = ""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            module = instruction.argval
+            yield module
+        elif instruction.opname == "IMPORT_FROM":
+            yield f"{module}.{instruction.argval}"
+
+
+def _module_file(name: str) -> str | None:
+    folders, spec = sys.path, None
+    for part in name.split("."):
+        spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None
+        if spec is None:
+            return None
+        folders = list(spec.submodule_search_locations or ())
+    return spec.origin if spec else None
 
 
 def names_used(code: types.CodeType) -> list[str]:

@@ -53,13 +53,12 @@ def to_arrays(episode: Episode) -> Arrays:
 
 
 def to_dataset(schema: Schema, generate: Callable[[], Iterable[Arrays]]) -> Any:
-    signature = {key: _signature(leaf) for key, leaf in schema.leaves.items()}
-    return _nested(schema, tf.data.Dataset.from_generator(generate, output_signature=signature))
+    return _nested(schema, tf.data.Dataset.from_generator(generate, output_signature=_signatures(schema)))
 
 
 def single_episode(schema: Schema, fetch: Callable[[], Arrays]) -> Any:
     """Calls `fetch` each time it is iterated. A generator is slower to start, and resets malloc's tuning."""
-    signature = {key: _signature(leaf) for key, leaf in schema.leaves.items()}
+    signature = _signatures(schema)
     specs = tf.nest.flatten(signature)
 
     def load(_: Any) -> Any:
@@ -82,6 +81,10 @@ def _nested(schema: Schema, flat: Any) -> Any:
 def _varies_by_step(leaf: Leaf) -> bool:
     """Whether values of different shapes must travel flat, to get their shapes back step by step."""
     return None in leaf.shape and len(leaf.levels) == 1 and leaf.levels[0].is_dataset
+
+
+def _signatures(schema: Schema) -> dict[str, tuple]:
+    return {key: _signature(leaf) for key, leaf in schema.leaves.items()}
 
 
 def _signature(leaf: Leaf) -> tuple:

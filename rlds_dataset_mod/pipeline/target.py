@@ -75,11 +75,11 @@ def _difference(job: Job, options: Options, provenance: Json | None) -> str | No
         int(source["content"], 16), skipped, job.tasks()
     ):
         return "  the source's shards have changed since it was made"
-    if options.overwrite and options.num_jobs == 1 and any("code" in mod for mod in job.mods):
+    overwrites_alone = options.overwrite and options.num_jobs == 1
+    if overwrites_alone and any("code" in mod for mod in job.mods):
         return "  a mod of the user's may depend on something that its hash does not cover"
     # Reading every byte is worth it only when the user has asked for a damaged dataset to be replaced.
-    reads_all = options.overwrite and options.num_jobs == 1
-    if damaged := damaged_files(job.target, provenance, reads_all):
+    if damaged := damaged_files(job.target, provenance, reads_all=overwrites_alone):
         return f"  these files of it are missing or damaged: {listed(damaged, 10)}"
     return None
 
