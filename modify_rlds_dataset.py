@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from absl import app, flags
 
 from rlds_dataset_mod.cli import modify
-from rlds_dataset_mod.cli.options import define_absl_flags
+from rlds_dataset_mod.cli.options import define_absl_flags, warn_of_repeated_flags
 from rlds_dataset_mod.cli.status import exit_status
 
 FLAGS = flags.FLAGS
@@ -17,6 +17,7 @@ def main(argv: Sequence[str]) -> None:
     # An unquoted `--mods=a, b` would otherwise run without b.
     if len(argv or ()) > 1:
         sys.exit(f"Error: unexpected arguments: {' '.join(argv[1:])}. Quote a value that has spaces.")
+    warn_of_repeated_flags(sys.argv[1:], FLAGS)
     if status := exit_status(lambda: modify.run(FLAGS)):
         sys.exit(status)
 

@@ -69,7 +69,7 @@ class Original:
         ):
             if not file.is_file():
                 return f"{file} does not exist."
-        if (self.checkout / "rlds_dataset_mod" / "pipeline").exists():
+        if (self.checkout / "rlds_dataset_mod" / "cli").exists():
             return f"{self.checkout} is this project, not the original."
         if networks := [name for name, state in psutil.net_if_stats().items() if state.isup and name != "lo"]:
             return (

@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.workloads import MIRROR, MIRRORED_KEY, Workload
+from rlds_dataset_mod.engine.worker import WORKER_ENVIRONMENT
 from rlds_dataset_mod.images.decode import decode_image
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
 from rlds_dataset_mod.images.resample import resample
 from rlds_dataset_mod.records.example import decode_bytes, decode_ints, split_example
 from rlds_dataset_mod.records.framing import FRAMING_BYTES, RecordReader
-from rlds_dataset_mod.workers import WORKER_ENVIRONMENT
 
 
 def floor_seconds(workload: Workload, shards: list[Path], target_dir: Path, workers: int) -> float:

@@ -23,10 +23,11 @@ from benchmarks.measure import RunFailed, cache_bytecode, measure
 from benchmarks.sources import build_missing, data_dir_of, shards_in
 from benchmarks.workloads import DATASET, RESIZE, VERSION, Data
 from rlds_dataset_mod.console import Console, format_bytes
-from rlds_dataset_mod.pipeline.modify import plan_job
-from rlds_dataset_mod.pipeline.options import Options
-from rlds_dataset_mod.pipeline.receipt import Part, Receipt
-from rlds_dataset_mod.pipeline.staging import Staging
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.engine.staging import Staging
+from rlds_dataset_mod.formats.sink import Part
+from rlds_dataset_mod.jobs.modify import plan_job
 
 OPEN_FILES = 256
 _TIMEOUT_SECONDS = 900

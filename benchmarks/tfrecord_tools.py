@@ -26,8 +26,8 @@ import numpy as np
 import tfrecord
 
 from rlds_dataset_mod.cli.main import main as rlds_mod
+from rlds_dataset_mod.engine.cores import usable_cores
 from rlds_dataset_mod.records import TFRecordWriter, tfrecord_loader
-from rlds_dataset_mod.workers import usable_cores
 
 FRAMES = ("frameA", "frameB", "frameC", "amplified")
 # Writes its output, if it has any, in the folder that it is given.

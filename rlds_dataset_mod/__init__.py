@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError
 
 if TYPE_CHECKING:
-    from rlds_dataset_mod.pipeline.modify import modify_dataset
-    from rlds_dataset_mod.pipeline.summary import Summary
+    from rlds_dataset_mod.api.modify import modify_dataset
+    from rlds_dataset_mod.engine.summary import Summary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["DataError", "ModError", "RldsModError", "Summary", "modify_dataset"]
+
+# Imported on first use, so that `--help` and the record readers do not load the engine.
+_HOMES = {
+    "Summary": "engine.summary",
+    "modify_dataset": "api.modify",
+    "merge_datasets": "api.merge",
+    "convert_dataset": "api.convert",
+    "write_dataset": "api.write",
+    "open_dataset": "api.read",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `--help` and the record readers do not load the pipeline.
-    if name in ("modify_dataset", "Summary"):
-        from rlds_dataset_mod.pipeline import modify
-
-        return getattr(modify, name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +10,31 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 SECONDS_BETWEEN_PLAIN_LINES = 10.0
+# All that a terminal would act on rather than show, except tabs and line feeds.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+_warning_receivers: list[Callable[[str], None]] = []
+
+
+def show(text: str, on_stderr: bool = False) -> None:
+    """Prints a line. All output passes here, so that text from a dataset cannot steer the terminal."""
+    escaped = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+    print(escaped, file=sys.stderr if on_stderr else sys.stdout, flush=True)
+
+
+@contextmanager
+def warnings_sent_to(receive: Callable[[str], None]) -> Iterator[None]:
+    """Hands `receive` what `warn` is given during the block."""
+    _warning_receivers.append(receive)
+    try:
+        yield
+    finally:
+        _warning_receivers.remove(receive)
+
+
+def warn(text: str) -> None:
+    """For code that has no Console at hand. Inside a run, even in a worker, it reaches the run's."""
+    (_warning_receivers[-1] if _warning_receivers else Console().warn)(text)
 
 
 @dataclass
@@ -19,11 +45,12 @@ class Console:
 
     def say(self, text: str) -> None:
         if not self.quiet:
-            print(text, flush=True)
+            show(text)
 
     def warn(self, text: str) -> None:
-        self.warnings.append(text)
-        print(f"Warning: {text}", file=sys.stderr, flush=True)
+        if text not in self.warnings:
+            self.warnings.append(text)
+            show(f"Warning: {text}", on_stderr=True)
 
     @contextmanager
     def progress(self, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], object]]:
@@ -57,7 +84,7 @@ class _PlainProgress:
         rate = (self.done - self.done_at_start) / max(now - self.started, 1e-9)
         left = format_seconds(max(self.total - self.done, 0) / rate)
         line = f"{self.done}/{self.total} {self.unit}, {rate:.1f} {self.unit}/s, {left} left"
-        print(line, file=sys.stderr, flush=True)
+        show(line, on_stderr=True)
 
 
 def format_bytes(count: float) -> str:

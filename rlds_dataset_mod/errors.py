@@ -19,6 +19,13 @@ class ModError(RldsModError):
     """A mod raised, or made a value that does not fit its feature."""
 
 
+def out_of_memory() -> RldsModError:
+    return RldsModError(
+        "There is not enough memory. The input is not at fault, and finished work is kept: "
+        "use fewer --n_workers, or allow the process more memory."
+    )
+
+
 def missing_extra(module: str, extra: str, needed_by: str) -> RldsModError:
     return RldsModError(
         f"{needed_by} needs {module}, which is not installed. "

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rlds_dataset_mod.mods.builtin.episode_filters import FilterSuccess
+from rlds_dataset_mod.mods.builtin.flips import FlipImgChannels, FlipWristImgChannels
+from rlds_dataset_mod.mods.builtin.resize import ResizeAndJpegEncode
 from rlds_dataset_mod.mods.contract import TfdsModFunction
-from rlds_dataset_mod.mods.episode_filters import FilterSuccess
-from rlds_dataset_mod.mods.flips import FlipImgChannels, FlipWristImgChannels
 from rlds_dataset_mod.mods.registry import TFDS_MOD_FUNCTIONS
-from rlds_dataset_mod.mods.resize import ResizeAndJpegEncode
 
 __all__ = [
     "TFDS_MOD_FUNCTIONS",

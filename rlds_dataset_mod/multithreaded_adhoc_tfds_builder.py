@@ -7,18 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from rlds_dataset_mod.console import Console
-from rlds_dataset_mod.datasets.features_json import schema_files, schema_from_features
-from rlds_dataset_mod.datasets.folder import VERSION, DatasetName, PathLike, default_data_dir
-from rlds_dataset_mod.datasets.leaf import Json
+from rlds_dataset_mod.engine.job import Job
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.plan import plan_spans
+from rlds_dataset_mod.engine.run import run_job
+from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.mods.fingerprint import fingerprint, forgiving_own_changes
-from rlds_dataset_mod.pipeline.generator_recipe import GeneratorRecipe
-from rlds_dataset_mod.pipeline.job import Job
-from rlds_dataset_mod.pipeline.options import Options
-from rlds_dataset_mod.pipeline.plan import Extent, Span, plan_spans
-from rlds_dataset_mod.pipeline.run import run_job
-from rlds_dataset_mod.pipeline.shipping import Parcel
-from rlds_dataset_mod.storage import locate
+from rlds_dataset_mod.formats.source import DatasetName, Extent, Span
+from rlds_dataset_mod.formats.tfds.features_json import schema_files, schema_from_features
+from rlds_dataset_mod.formats.tfds.folder import VERSION, default_data_dir
+from rlds_dataset_mod.formats.tfds.sink import TfdsSink
+from rlds_dataset_mod.jobs.generator_recipe import GeneratorRecipe
+from rlds_dataset_mod.mods.loading.fingerprint import fingerprint, ignoring_changes_by_the_run
+from rlds_dataset_mod.mods.loading.shipping import Shippable
+from rlds_dataset_mod.storage import PathLike, locate
 
 __all__ = ["MultiThreadedAdhocDatasetBuilder"]
 
@@ -79,14 +81,12 @@ class MultiThreadedAdhocDatasetBuilder:
     def data_dir(self) -> str:
         return str(self._name.under(self._target_dir))
 
-    @forgiving_own_changes()
+    @ignoring_changes_by_the_run()
     def download_and_prepare(self) -> None:
         extents = [extent for split, info in self._splits.items() for extent in _extents(split, info)]
         job = Job(
-            name=self._name,
-            target_dir=self._target_dir,
-            info=self._info,
-            schema=self._schema,
+            target=self._name.under(self._target_dir),
+            sink=TfdsSink(self._name, self._info, self._schema),
             splits=list(self._splits),
             identity={
                 "generator_fcn": {"code": fingerprint(self._generator_fcn)},
@@ -94,7 +94,7 @@ class MultiThreadedAdhocDatasetBuilder:
                 "episodes": {split: int(info.num_examples) for split, info in self._splits.items()},
             },
             spans=plan_spans(extents, may_join=False),
-            recipe=Parcel(GeneratorRecipe(self._generator_fcn, self._schema), [self._generator_fcn]),
+            recipe=Shippable(GeneratorRecipe(self._generator_fcn, self._schema), [self._generator_fcn]),
         )
         run_job(job, self._options, Console())
         self._reader = None

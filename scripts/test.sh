@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the checks need and runs them: linters and every test on the newest libraries, then the
-# compatibility tests on OpenVLA's pins. With arguments, runs only pytest on the newest, passing them on.
+# compatibility tests on OpenVLA's pins. With arguments, runs only pytest on the newest, passing them on;
+# SKIP_INSTALL=1 then spares the check for newer packages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # Packages are installed without bytecode, and compiling TensorFlow at every import takes minutes in all.
@@ -63,9 +64,10 @@ run_pytest() {
     isolated "$1/bin/python" -m pytest --quiet -rs --numprocesses=2 --dist=loadfile "${@:2}"
 }
 
-install_newest
+[ -n "${SKIP_INSTALL:-}" ] || install_newest
 if [ $# -gt 0 ]; then
-    run_pytest "$newest" "$@"
+    # One process unless the arguments ask for more, and this checkout's code even in a shared environment.
+    PYTHONPATH=$PWD run_pytest "$newest" --numprocesses=0 "$@"
     exit
 fi
 
@@ -79,6 +81,7 @@ fi
 "$newest/bin/ruff" format --check --exclude '*.md' .
 "$newest/bin/shellcheck" scripts/*.sh scripts/*.sbatch .ci/run
 "$newest/bin/mypy"
+"$newest/bin/lint-imports" --no-cache
 
 if [ -n "$old_python" ]; then
     wait "$installing"
@@ -88,7 +91,7 @@ if [ -n "$old_python" ]; then
         ls lib/*/site-packages/rlds_dataset_mod/mixes/{octo,openvla}.toml) >/dev/null
     # shellcheck disable=SC2046  # One word for each file.
     run_pytest "$pinned" -m compat $(grep -rl 'mark\.compat' tests --include='test_*.py')
-    PYTHONPATH=$pinned/oldest-tfds run_pytest "$pinned" tests/datasets/test_finding.py tests/pipeline/test_modify.py
+    PYTHONPATH=$pinned/oldest-tfds run_pytest "$pinned" tests/formats/tfds/test_finding.py tests/jobs/test_modify.py
 else
     echo "Skipping the tests on OpenVLA's pins: they need Python 3.10 or 3.11." >&2
     [ -z "${CI:-}" ]

@@ -7,12 +7,12 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rlds_dataset_mod.console import Console, counted, format_bytes
+from rlds_dataset_mod.console import Console, counted, format_bytes, show
 from rlds_dataset_mod.errors import listed
 
 if TYPE_CHECKING:
-    from rlds_dataset_mod.datasets.leaf import Json, Path
-    from rlds_dataset_mod.datasets.schema import Schema
+    from rlds_dataset_mod.episodes.leaf import Json, Path
+    from rlds_dataset_mod.episodes.schema import Schema
 
 _EXAMPLE_CHARACTERS = 48
 
@@ -30,14 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.datasets.inspection import inspect_source
-    from rlds_dataset_mod.datasets.source import open_source
+    from rlds_dataset_mod.formats.registry import open_source
+    from rlds_dataset_mod.reports.inspection import inspect_source
 
     console, source = Console(quiet=arguments.json), open_source(arguments.dataset)
     report = inspect_source(source, console.warn)
-    print(json.dumps(report, indent=2) if arguments.json else "\n".join(_lines(report, source.schema)))
+    show(json.dumps(report, indent=2) if arguments.json else "\n".join(_lines(report, source.schema)))
     if arguments.preview:
-        from rlds_dataset_mod.pipeline.contact_sheet import write_contact_sheet
+        from rlds_dataset_mod.reports.contact_sheet import write_contact_sheet
 
         write_contact_sheet(source, arguments.preview, console)
     return 0

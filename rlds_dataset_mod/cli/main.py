@@ -12,14 +12,19 @@ import sys
 from collections.abc import Sequence
 
 from rlds_dataset_mod import __version__
+from rlds_dataset_mod.cli.options import warn_of_repeated_flags, with_switches_last
 from rlds_dataset_mod.cli.status import exit_status
 
 COMMANDS = {
     "modify": "apply mods to a dataset and write the result",
+    "merge": "join several datasets into one",
+    "convert": "convert between RLDS, LeRobot and HDF5",
     "mix": "convert every dataset of a mix",
     "mods": "list the mods and their parameters",
     "inspect": "show a dataset's splits, schema, sizes and history",
     "verify": "check a dataset's files, counts and checksums",
+    "scan": "find the episodes that look wrong",
+    "view": "watch a dataset's episodes in a browser",
     "stats": "write action and proprio statistics",
     "demo": "write a small sample dataset",
     "index": "write the index of TFRecord files",
@@ -39,5 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = importlib.import_module(f"rlds_dataset_mod.cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
-    arguments = parser.parse_args(words)
+    arguments = parser.parse_args(with_switches_last(words))
+    warn_of_repeated_flags(words, arguments)
     return exit_status(lambda: arguments.run(arguments))

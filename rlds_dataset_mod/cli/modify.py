@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: Any) -> int:
-    from rlds_dataset_mod.pipeline.modify import modify_dataset
+    from rlds_dataset_mod.api.modify import modify_dataset
 
     modify_dataset(**flag_values(arguments))
     return 0

@@ -6,22 +6,24 @@ import argparse
 import inspect
 import textwrap
 
+from rlds_dataset_mod.console import show
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plugin", action="append", default=[], help="Also list the mods of this file.")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.mods.plugins import Plugin
+    from rlds_dataset_mod.mods.loading.plugins import Plugin
+    from rlds_dataset_mod.mods.loading.signatures import describe_signature
     from rlds_dataset_mod.mods.registry import TFDS_MOD_FUNCTIONS
-    from rlds_dataset_mod.mods.signatures import describe_signature
 
     for path in arguments.plugin:
         Plugin.read(path).load()
     for name, mod in TFDS_MOD_FUNCTIONS.items():
         mod_class = mod if inspect.isclass(mod) else type(mod)
-        print(textwrap.fill(describe_signature(name, mod_class), 100, subsequent_indent=" " * 8))
+        show(textwrap.fill(describe_signature(name, mod_class), 100, subsequent_indent=" " * 8))
         if purpose := inspect.cleandoc(mod_class.__doc__ or "").partition("\n\n")[0]:
-            print(textwrap.fill(purpose, 100, initial_indent=" " * 4, subsequent_indent=" " * 4))
-        print()
+            show(textwrap.fill(purpose, 100, initial_indent=" " * 4, subsequent_indent=" " * 4))
+        show("")
     return 0

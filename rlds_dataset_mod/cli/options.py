@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from rlds_dataset_mod.pipeline.options import Options
+from rlds_dataset_mod.console import warn
+from rlds_dataset_mod.engine.options import Options
 
 
 class Flag(NamedTuple):
@@ -25,6 +27,7 @@ FLAGS = [
     Flag("mods", None, str, "Comma list of mods, applied in order; `rlds-mod mods` lists them."),
     *(Flag(f.name, f.default, f.metadata["kind"], f.metadata["help"]) for f in fields(Options)),
 ]
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
 def add_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
@@ -45,9 +48,30 @@ def add_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) ->
 
 
 def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "t", "1", "false", "f", "0"):
+    if text.lower() not in _BOOLEANS:
         raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
-    return text.lower() in ("true", "t", "1")
+    return _BOOLEANS[text.lower()]
+
+
+def with_switches_last(words: Sequence[str]) -> list[str]:
+    """Puts `--quiet` after a following word that is no boolean, which argparse would take for its value."""
+    switches = {f"--{flag.name}" for flag in FLAGS if flag.kind is bool}
+    result = list(words)
+    for position in range(len(result) - 1):
+        word, following = result[position : position + 2]
+        if word in switches and not following.startswith("-") and following.lower() not in _BOOLEANS:
+            result[position : position + 2] = following, word
+    return result
+
+
+def warn_of_repeated_flags(words: Sequence[str], parsed: Any) -> None:
+    """The last value wins, as in the original tool, but whoever gives two probably meant both."""
+    given = Counter(word[2:].partition("=")[0] for word in words if word.startswith("--"))
+    for name, count in given.items():
+        value = getattr(parsed, name, None)
+        if count > 1 and value is not None and not isinstance(value, list | bool):
+            advice = " Join mods with commas in one --mods." if name == "mods" else ""
+            warn(f"--{name} is given {count} times, and only the last counts: {value}.{advice}")
 
 
 def define_absl_flags() -> None:

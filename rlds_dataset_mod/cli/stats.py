@@ -6,7 +6,7 @@ import argparse
 
 from rlds_dataset_mod.cli.inspect import add_dataset_path
 from rlds_dataset_mod.cli.pack import positive
-from rlds_dataset_mod.console import Console, counted
+from rlds_dataset_mod.console import Console, counted, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,11 +33,11 @@ def _comma_list(text: str) -> list[str]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.datasets.json_files import dump_json
-    from rlds_dataset_mod.datasets.source import open_source
-    from rlds_dataset_mod.pipeline.options import Options
-    from rlds_dataset_mod.pipeline.output_file import output_file
-    from rlds_dataset_mod.pipeline.stats import dataset_statistics
+    from rlds_dataset_mod.engine.options import Options
+    from rlds_dataset_mod.formats.registry import open_source
+    from rlds_dataset_mod.reports.output_file import output_file
+    from rlds_dataset_mod.reports.stats import dataset_statistics
+    from rlds_dataset_mod.storage.json_files import dump_json
 
     console, source = Console(arguments.quiet), open_source(arguments.dataset)
     out = output_file(arguments.out, ".json", source.folder) if arguments.out else None
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     statistics = dataset_statistics(source, arguments.action, arguments.proprio, options, console)
     if out is None:
-        print(dump_json(statistics).decode(), end="")
+        show(dump_json(statistics).decode().rstrip())
     else:
         out.write_bytes(dump_json(statistics))
         console.say(

@@ -9,7 +9,8 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.console import show
+from rlds_dataset_mod.errors import RldsModError, out_of_memory
 
 
 class _Terminated(KeyboardInterrupt):
@@ -30,11 +31,11 @@ def exit_status(command: Callable[[], int]) -> int:
     except BrokenPipeError:  # The reader of our output, such as `head`, has left.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (RldsModError, OSError) as error:
-        print(f"Error: {describe(error)}", file=sys.stderr)
+    except (RldsModError, OSError, MemoryError, ImportError) as error:
+        show(f"Error: {describe(error)}", on_stderr=True)
         return 1
     except KeyboardInterrupt as interrupt:
-        print("\nStopped before the end. Run the same command to finish.", file=sys.stderr)
+        show("\nStopped before the end. Run the same command to finish.", on_stderr=True)
         return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
     finally:
         if previous is not None:
@@ -42,6 +43,10 @@ def exit_status(command: Callable[[], int]) -> int:
 
 
 def describe(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return str(out_of_memory())
+    if isinstance(error, ImportError):
+        return f"A library cannot be loaded: {error}"
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
     return str(error)

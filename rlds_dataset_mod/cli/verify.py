@@ -6,7 +6,7 @@ import argparse
 
 from rlds_dataset_mod.cli.inspect import add_dataset_path
 from rlds_dataset_mod.cli.pack import positive
-from rlds_dataset_mod.console import Console, counted
+from rlds_dataset_mod.console import Console, counted, show
 from rlds_dataset_mod.errors import RldsModError
 
 
@@ -18,12 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.datasets.verify import verify_dataset
+    from rlds_dataset_mod.reports.verify import verify_dataset
 
     console = Console(arguments.quiet)
     verdict = verify_dataset(arguments.dataset, arguments.deep, arguments.n_workers, console)
     if verdict.faults:
-        print("\n".join(verdict.faults), flush=True)
+        show("\n".join(verdict.faults))
         raise RldsModError(f"{verdict.folder} has {counted(len(verdict.faults), 'fault')}.")
     checked = "files, counts, CRCs" + ", checksums" * verdict.has_checksums + ", values" * arguments.deep
     console.say(

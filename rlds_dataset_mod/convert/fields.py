@@ -12,7 +12,7 @@ import numpy as np
 from rlds_dataset_mod.convert.pairing import Folder
 from rlds_dataset_mod.errors import DataError, listed
 from rlds_dataset_mod.records.example import encode_bytes, encode_floats
-from rlds_dataset_mod.records.framing import Buffer, describe_impostor
+from rlds_dataset_mod.records.framing import Buffer, describe_failed_download
 
 Features = dict[str, list[Buffer]]
 
@@ -40,8 +40,10 @@ class FileBytes:
 
     def encode(self, path: str) -> Features:
         data = _read(path)
-        if self.folder.extensions == IMAGE_EXTENSIONS and (impostor := describe_impostor(data[:256])):
-            raise DataError(f"{path} {impostor}.")
+        if self.folder.extensions == IMAGE_EXTENSIONS and (
+            failed_download := describe_failed_download(data[:256])
+        ):
+            raise DataError(f"{path} {failed_download}.")
         extension = os.fsencode(os.path.splitext(path)[1][1:])
         return {
             f"{self.name}/encoded": encode_bytes([data]),

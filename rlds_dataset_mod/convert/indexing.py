@@ -8,11 +8,12 @@ from pathlib import Path
 
 from rlds_dataset_mod.console import Console, counted
 from rlds_dataset_mod.convert.record_files import record_files
+from rlds_dataset_mod.engine.cores import usable_cores
+from rlds_dataset_mod.engine.workers import run_tasks
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.records.files import RecordFile
 from rlds_dataset_mod.records.index import write_index
 from rlds_dataset_mod.records.pending import PendingFile
-from rlds_dataset_mod.workers import run_tasks, usable_cores
 
 # Less than this is indexed before a worker has started.
 _PARALLEL_BYTES = 64 << 20
@@ -38,7 +39,7 @@ def index_files(path: Path, out: Path | None, console: Console, n_workers: int |
         console.progress(len(jobs), "files") as advance,
         closing(run_tasks(_index, jobs, n_workers)) as counts,
     ):
-        for count in counts:
+        for _, count in counts:
             records += count
             advance(1)
     where = jobs[0][1] if len(jobs) == 1 else jobs[0][1].parent / "*.tfindex"

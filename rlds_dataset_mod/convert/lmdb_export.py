@@ -14,15 +14,15 @@ from pathlib import Path
 from rlds_dataset_mod.console import Console, counted, format_bytes
 from rlds_dataset_mod.convert.record_files import record_files
 from rlds_dataset_mod.convert.staging import local_path, staged
-from rlds_dataset_mod.datasets import shards
-from rlds_dataset_mod.datasets.folder import INFO_FILE
-from rlds_dataset_mod.datasets.source import open_source
 from rlds_dataset_mod.errors import RldsModError, require_extra
+from rlds_dataset_mod.formats.source import Shard
+from rlds_dataset_mod.formats.tfds.folder import INFO_FILE, find_dataset
+from rlds_dataset_mod.formats.tfds.source import open_folder
 from rlds_dataset_mod.records.example import BYTES_LIST
 from rlds_dataset_mod.records.features import NO_KIND, read_features
 from rlds_dataset_mod.records.files import Record, RecordFile
 from rlds_dataset_mod.records.parser import TYPE_NAMES, located, missing_key
-from rlds_dataset_mod.records.sharding import Shard
+from rlds_dataset_mod.records.sharding import ReaderShare
 
 _BATCH_BYTES = 2 << 20
 _BATCH_ENTRIES = 20_000
@@ -37,7 +37,7 @@ class Input:
 
 
 def file_inputs(paths: Iterable[Path]) -> list[Input]:
-    return [Input(file.path, partial(file.read, Shard())) for file in map(RecordFile, paths)]
+    return [Input(file.path, partial(file.read, ReaderShare())) for file in map(RecordFile, paths)]
 
 
 def find_inputs(names: Sequence[str], split: str | None) -> list[Input]:
@@ -81,7 +81,7 @@ def _is_dataset(name: str) -> bool:
 
 
 def _dataset_inputs(name: str, split: str | None) -> list[Input]:
-    source = open_source(name)
+    source = open_folder(find_dataset(name))
     split = split or (next(iter(source.splits)) if len(source.splits) == 1 else "train")
     files = [file for file in source.choose_splits([split])[split] if file.episodes]
     if missing := [file for file in files if file.size is None]:
@@ -89,9 +89,11 @@ def _dataset_inputs(name: str, split: str | None) -> list[Input]:
     return [Input(str(file.location), partial(_read_shard, file)) for file in files]
 
 
-def _read_shard(file: shards.Shard) -> Iterator[Record]:
-    for record in shards.read_shard(file):
-        yield str(file.location), record.index - file.first_index, record.sound_payload()
+def _read_shard(file: Shard) -> Iterator[Record]:
+    for stored in file.read(0, file.episodes):
+        if stored.damage:
+            raise stored.damage
+        yield str(file.location), stored.index - file.first_index, stored.content
 
 
 def _values(record: Record, key: str) -> list[bytes]:

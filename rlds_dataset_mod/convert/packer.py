@@ -16,11 +16,12 @@ from rlds_dataset_mod.convert.deflating import Compression, Part, PartJoiner, Pa
 from rlds_dataset_mod.convert.fields import Features, Field, Pixels
 from rlds_dataset_mod.convert.pairing import pair_files
 from rlds_dataset_mod.convert.staging import staged
+from rlds_dataset_mod.engine.cores import usable_cores
+from rlds_dataset_mod.engine.workers import run_tasks
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
 from rlds_dataset_mod.records.example import join_example
 from rlds_dataset_mod.records.framing import write_record
 from rlds_dataset_mod.storage import locate
-from rlds_dataset_mod.workers import run_tasks, usable_cores
 
 _PART_BYTES = 2 << 20
 _MAX_PART_SAMPLES = 256
@@ -71,7 +72,7 @@ def pack(layout: Layout, console: Console, n_workers: int | None = None, overwri
         console.progress(len(samples), "records") as advance,
         closing(run_tasks(work, tasks, min(n_workers, len(tasks)))) as results,
     ):
-        parts = _in_order(results)
+        parts = _in_order(result for _, result in results)
         for path, count in zip(paths, tasks_per_output, strict=True):
             with locate(path).create() as sink:
                 joiner = PartJoiner(sink, layout.compression)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from rlds_dataset_mod.atomic import rename_all
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.storage import LockHeld, locate
-from rlds_dataset_mod.storage.local import rename_durably
 
 
 def local_path(path: str | os.PathLike[str]) -> Path:
@@ -43,16 +43,7 @@ def _publish(outputs: Sequence[Path], staging: Path) -> None:
     # Everything old leaves first, so that no reader sees files of two runs side by side.
     moves = [(output, staging / "old" / output.name) for output in outputs if os.path.lexists(output)]
     moves += [(staging / "new" / output.name, output) for output in outputs]
-    started = []
-    try:
-        for source, target in moves:
-            started.append((source, target))
-            rename_durably(locate(source), locate(target))
-    except BaseException:
-        for source, target in reversed(started):
-            if not os.path.lexists(source):
-                os.rename(target, source)
-        raise
+    rename_all(moves)
 
 
 def _clear(staging: Path) -> None:

@@ -5,30 +5,33 @@ from __future__ import annotations
 from contextlib import suppress
 
 from rlds_dataset_mod.console import Console
-from rlds_dataset_mod.datasets.folder import find_dataset
-from rlds_dataset_mod.datasets.provenance import read_provenance
-from rlds_dataset_mod.datasets.source import open_source
+from rlds_dataset_mod.engine.differences import describe_differences
+from rlds_dataset_mod.engine.job import Job
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.staging import Staging
+from rlds_dataset_mod.engine.summary import summary_of
+from rlds_dataset_mod.engine.target import finished_provenance, incompleteness
 from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.provenance import read_provenance
+from rlds_dataset_mod.formats.registry import open_source
+from rlds_dataset_mod.formats.tfds.folder import find_dataset
+from rlds_dataset_mod.formats.tfds.sink import TfdsSink
+from rlds_dataset_mod.jobs.modify import plan_job, request_identity
 from rlds_dataset_mod.mixes.entry import Entry
 from rlds_dataset_mod.mixes.outcome import Outcome
-from rlds_dataset_mod.mods.choice import choose_mods
-from rlds_dataset_mod.mods.plugins import Plugin
-from rlds_dataset_mod.pipeline.job import Job, describe_differences
-from rlds_dataset_mod.pipeline.modify import plan_job, request_identity
-from rlds_dataset_mod.pipeline.options import Options
-from rlds_dataset_mod.pipeline.staging import Staging
-from rlds_dataset_mod.pipeline.summary import summary_of
-from rlds_dataset_mod.pipeline.target import damaged_files, finished_provenance
+from rlds_dataset_mod.mods.loading.choice import choose_mods
+from rlds_dataset_mod.mods.loading.plugins import Plugin
 from rlds_dataset_mod.storage import Location
 
 
 def plan_entry(entry: Entry, target_dir: Location | None, options: Options, console: Console) -> Job:
     job = plan_job(entry.source, None, target_dir, entry.mods, options, console)
     # The mix was checked for collisions by the entries' names, so the output must bear that name.
-    if job.name.name != entry.name_in_target:
+    assert job.source is not None
+    if (options.output_name or job.source.name.name) != entry.name_in_target:
         raise RldsModError(
-            f"{entry.source} is a dataset called {job.name.name}. "
-            f'Write dataset = "{job.name.name}", and the folder that holds it as data_dir.'
+            f"{entry.source} is a dataset called {job.source.name.name}. "
+            f'Write dataset = "{job.source.name.name}", and the folder that holds it as data_dir.'
         )
     return job
 
@@ -80,7 +83,12 @@ def _finished_without_source(
         return None
     made = dict(provenance["job"])
     plugins = [Plugin.read(path) for path in options.plugin]
-    asked = request_identity([mod.identity() for mod in choose_mods(entry.mods)], plugins, options)
+    chosen = choose_mods(entry.mods)
+    mods = [mod.identity_in_first_release() for mod in chosen]
+    asked = request_identity(
+        mods if mods == made.get("mods") else [mod.identity() for mod in chosen], plugins, options
+    )
+    made.pop("sequential", None)  # It follows from the mods.
     made["source"] = provenance["source"].get("name", "").partition(":")[0].partition("/")[0]
     asked["source"] = entry.name
     # Only the source could say whether these were all of its splits.
@@ -88,15 +96,14 @@ def _finished_without_source(
     asked["splits"] = sorted(set(options.splits)) or made["splits"]
     if options.allow_missing_shards:
         made.pop("missing_shards", None)
-    if made != asked:
-        flaw = f"was made differently:\n{describe_differences(made, asked)}"
-    elif provenance["skipped"] and options.on_error != "skip":
-        flaw = f"was made with --on_error=skip and lacks {len(provenance['skipped'])} damaged episodes."
-    elif damaged := damaged_files(target, provenance):
-        flaw = f"has missing or damaged files, such as {damaged[0]}."
-    else:
-        return Outcome.of(entry, summary_of(provenance, "already_done", str(target)), "source gone")
-    raise RldsModError(f"{why_not_planned}\n{target} is there, but it {flaw}")
+    flaw = (
+        f"it was made differently:\n{describe_differences(made, asked)}"
+        if made != asked
+        else incompleteness(target, provenance, TfdsSink.METADATA_FILES, options)
+    )
+    if flaw:
+        raise RldsModError(f"{why_not_planned}\n{target} is there, but {flaw}")
+    return Outcome.of(entry, summary_of(provenance, "already_done", str(target)), "source gone")
 
 
 def _source_is_whole(entry: Entry) -> bool:

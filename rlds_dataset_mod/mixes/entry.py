@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
-from rlds_dataset_mod.pipeline.options import Options
 from rlds_dataset_mod.storage import Location
 
 

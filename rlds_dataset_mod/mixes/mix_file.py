@@ -9,13 +9,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from rlds_dataset_mod.datasets.folder import VERSION, PathLike, default_data_dir
+from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
+from rlds_dataset_mod.formats.tfds.folder import VERSION, default_data_dir
 from rlds_dataset_mod.mixes.entry import Entry, collisions
-from rlds_dataset_mod.mods.choice import choose_mods
-from rlds_dataset_mod.pipeline.options import Options
-from rlds_dataset_mod.records.framing import describe_impostor
-from rlds_dataset_mod.storage import Location, locate
+from rlds_dataset_mod.mods.loading.choice import choose_mods
+from rlds_dataset_mod.records.framing import describe_failed_download
+from rlds_dataset_mod.storage import Location, PathLike, locate
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -58,8 +58,8 @@ def read_mix(file: Location, data_dir: PathLike | None, target_dir: Location | N
 
 def _parse(file: Location) -> dict[str, Any]:
     data = file.read_bytes()
-    if data and (impostor := describe_impostor(data[:256])):
-        raise RldsModError(f"{file} {impostor}.")
+    if data and (failed_download := describe_failed_download(data[:256])):
+        raise RldsModError(f"{file} {failed_download}.")
     # Notepad writes a BOM, and PowerShell's `>` writes UTF-16.
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlds_dataset_mod.console import counted, format_bytes, format_seconds
+from rlds_dataset_mod.engine.summary import Summary
 from rlds_dataset_mod.errors import listed
 from rlds_dataset_mod.mixes.entry import Entry
-from rlds_dataset_mod.pipeline.summary import Summary
 
 Status = Literal["to_convert", "to_resume", "converted", "already_done", "waiting", "failed"]
 

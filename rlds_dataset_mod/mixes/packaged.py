@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rlds_dataset_mod.datasets.folder import PathLike
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
-from rlds_dataset_mod.storage import Location, locate
+from rlds_dataset_mod.storage import Location, PathLike, locate
 
 PACKAGED = {file.stem: file for file in sorted(Path(__file__).parent.glob("*.toml"))}
 

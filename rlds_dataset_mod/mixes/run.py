@@ -8,18 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlds_dataset_mod.console import Console, counted
-from rlds_dataset_mod.datasets.folder import PathLike
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.run import run_job
 from rlds_dataset_mod.errors import RldsModError, require_extra
 from rlds_dataset_mod.mixes.check import check_entry, plan_entry
 from rlds_dataset_mod.mixes.entry import Entry, choose_entries
 from rlds_dataset_mod.mixes.mix_file import read_mix
 from rlds_dataset_mod.mixes.outcome import Outcome, describe_failures, plan_table, result_table
 from rlds_dataset_mod.mixes.packaged import caveat, find_mix
-from rlds_dataset_mod.mods.fingerprint import forgiving_own_changes
-from rlds_dataset_mod.mods.plugins import Plugin
-from rlds_dataset_mod.pipeline.options import Options
-from rlds_dataset_mod.pipeline.run import run_job
-from rlds_dataset_mod.storage import Location, locate
+from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_run
+from rlds_dataset_mod.mods.loading.plugins import Plugin
+from rlds_dataset_mod.storage import Location, PathLike, locate
 
 _Step = Callable[[Entry, Location | None, Options, Console], Outcome]
 _TO_DO = ("to_convert", "to_resume")
@@ -94,7 +93,7 @@ class _MixRun:
         self.console.say(f"\n{result_table(results)}")
         return results
 
-    @forgiving_own_changes()
+    @ignoring_changes_by_the_run()
     def _attempt(self, step: _Step, entry: Entry, quiet: bool) -> Outcome:
         console = _EntryConsole(quiet, label=str(entry), of_the_mix=self.console)
         try:

@@ -1,8 +1,8 @@
 """What the author of a mod needs."""
 
-from rlds_dataset_mod.datasets.episode import Episode
-from rlds_dataset_mod.datasets.leaf import Leaf
-from rlds_dataset_mod.datasets.schema import Schema
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.mods.bases import EpisodeFilter, EpisodeMod, StepFilter, ValueMod
 
 __all__ = ["Episode", "EpisodeFilter", "EpisodeMod", "Leaf", "Schema", "StepFilter", "ValueMod"]

@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from rlds_dataset_mod.datasets.cell import Edit
-from rlds_dataset_mod.datasets.column import Column, Misfit, conform
-from rlds_dataset_mod.datasets.episode import Episode
-from rlds_dataset_mod.datasets.leaf import Leaf, fits_shape
-from rlds_dataset_mod.datasets.schema import Schema
+from rlds_dataset_mod.episodes.cell import Edit
+from rlds_dataset_mod.episodes.column import Column, FeatureMismatch, conform
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import Leaf, fits_shape
+from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.contract import DROPPED_STEPS, NumpyMod, Tally
@@ -51,7 +51,7 @@ class ValueMod(NumpyMod):
     # Built-in mods never write to their input, which spares a copy of every frame.
     _writes_in_place = True
 
-    def _spares(self, leaf: Leaf, height: int, width: int) -> bool:
+    def _leaves_unchanged(self, leaf: Leaf, height: int, width: int) -> bool:
         """Whether `apply` returns a picture of this size as it is, so that it need not be decoded."""
         return False
 
@@ -63,7 +63,7 @@ class ValueMod(NumpyMod):
 
     def _process(self, episode: Episode, tally: Tally) -> bool:
         for leaf, output in self._targets:
-            edit = Edit(partial(self._checked_apply, leaf, output), partial(self._spares, leaf))
+            edit = Edit(partial(self._checked_apply, leaf, output), partial(self._leaves_unchanged, leaf))
             episode.put(output, episode.column(leaf).edited(edit, output))
         return True
 
@@ -73,7 +73,7 @@ class ValueMod(NumpyMod):
             result = self.apply(argument[()] if leaf.is_text else argument, leaf)
             try:
                 return conform(result, output)
-            except Misfit:
+            except FeatureMismatch:
                 if fits_shape(value.shape, leaf.shape):
                     raise
                 raise DataError(f"it is stored as {value.shape}, where {leaf.shape} is expected") from None
@@ -88,7 +88,7 @@ class EpisodeMod(NumpyMod):
     def _process(self, episode: Episode, tally: Tally) -> bool:
         returned = self.edit(episode)  # type: ignore[func-returns-value]
         if returned is not None and returned is not episode:
-            raise Misfit("edit() must assign to the episode, not return a new one")
+            raise FeatureMismatch("edit() must assign to the episode, not return a new one")
         return True
 
 
@@ -99,7 +99,7 @@ class EpisodeFilter(NumpyMod):
     def _process(self, episode: Episode, tally: Tally) -> bool:
         verdict = self.keep(episode)
         if verdict is None:  # A forgotten `return` would drop everything.
-            raise Misfit("keep() returned None, not True or False")
+            raise FeatureMismatch("keep() returned None, not True or False")
         return bool(verdict)
 
 
@@ -126,7 +126,7 @@ class StepFilter(NumpyMod):
             return False
         mask = np.asarray(self.keep_steps(episode))
         if mask.dtype != bool or mask.shape != (count,):
-            raise Misfit(f"keep_steps() must return {count} bools, not {mask.shape} of {mask.dtype}")
+            raise FeatureMismatch(f"keep_steps() must return {count} bools, not {mask.shape} of {mask.dtype}")
         kept = np.flatnonzero(mask)
         tally[DROPPED_STEPS] += count - len(kept)
         if 0 < len(kept) < count:

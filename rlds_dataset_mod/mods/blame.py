@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rlds_dataset_mod.datasets.column import Misfit
+from rlds_dataset_mod.episodes.column import FeatureMismatch
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError, missing_extra
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -20,7 +20,7 @@ def blame(culprit: str) -> Iterator[None]:
         yield
     except (DataError, ModError):
         raise
-    except (RldsModError, Misfit) as error:
+    except (RldsModError, FeatureMismatch) as error:
         raise ModError(f"{culprit}: {error}") from error
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "tensorflow":

@@ -8,14 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rlds_dataset_mod.console import Console, counted
-from rlds_dataset_mod.datasets.column import Misfit
-from rlds_dataset_mod.datasets.episode import Episode
-from rlds_dataset_mod.datasets.features_json import features_from_schema, schema_from_features
-from rlds_dataset_mod.datasets.leaf import Leaf
-from rlds_dataset_mod.datasets.schema import Schema
-from rlds_dataset_mod.errors import RldsModError, require_extra
+from rlds_dataset_mod.episodes.column import FeatureMismatch
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import RldsModError, listed, require_extra
+from rlds_dataset_mod.formats.tfds.features_json import features_from_schema, schema_from_features
 from rlds_dataset_mod.mods.blame import blame
-from rlds_dataset_mod.mods.choice import ChosenMod
 from rlds_dataset_mod.mods.contract import (
     DROPPED_EPISODES,
     DROPPED_STEPS,
@@ -24,9 +23,10 @@ from rlds_dataset_mod.mods.contract import (
     overrides,
     running_mod,
 )
+from rlds_dataset_mod.mods.loading.choice import ChosenMod
 
 if TYPE_CHECKING:
-    from rlds_dataset_mod.mods.tf_runner import TensorFlowRunner
+    from rlds_dataset_mod.mods.tensorflow.runner import TensorFlowRunner
 
 
 @dataclass
@@ -44,6 +44,9 @@ class _FastStage:
     def report(self, tally: Tally) -> list[str]:
         return self.mod._report(tally)
 
+    def warnings(self, tally: Tally) -> list[str]:
+        return self.mod._final_warnings(tally)
+
 
 @dataclass
 class _SlowStage:
@@ -54,7 +57,7 @@ class _SlowStage:
 
     @cached_property
     def _runner(self) -> TensorFlowRunner:
-        from rlds_dataset_mod.mods.tf_runner import TensorFlowRunner
+        from rlds_dataset_mod.mods.tensorflow.runner import TensorFlowRunner
 
         return TensorFlowRunner(self.mod, self.input, self.output)
 
@@ -69,6 +72,9 @@ class _SlowStage:
     def report(self, tally: Tally) -> list[str]:
         return []
 
+    def warnings(self, tally: Tally) -> list[str]:
+        return []
+
 
 class Chain:
     def __init__(self, mods: Sequence[ChosenMod], schema: Schema, console: Console) -> None:
@@ -80,6 +86,17 @@ class Chain:
             with blame(f"mod {chosen.name}"):
                 self.stages.append(_stage(chosen, self.output, console))
             self.output = self.stages[-1].output
+        # Whether each split must pass through in order, in one process.
+        self.is_sequential = False
+
+    def announce(self, console: Console) -> None:
+        if slow := [stage.name for stage in self.stages if isinstance(stage, _SlowStage)]:
+            console.say(
+                f"Taking the slow path (TensorFlow) for {listed(slow)}, "
+                "which has its own mod_features or mod_dataset."
+            )
+        else:
+            console.say("Taking the fast path.")
 
     def new_tallies(self) -> list[Tally]:
         return [Tally() for _ in self.stages]
@@ -95,14 +112,17 @@ class Chain:
         for result in results:
             yield from self.run(result, tallies, start + 1)
 
-    def report(self, tallies: list[Tally]) -> list[str]:
-        lines = []
+    def report(self, tallies: list[Tally]) -> tuple[list[str], list[str]]:
+        """What to say at the end of a run, and what to warn of."""
+        lines: list[str] = []
+        warnings: list[str] = []
         for stage, tally in zip(self.stages, tallies, strict=True):
             counts = {"episode": tally[DROPPED_EPISODES], "step": tally[DROPPED_STEPS]}
             if dropped := [counted(count, noun) for noun, count in counts.items() if count]:
                 lines.append(f"{stage.name} dropped {' and '.join(dropped)}")
             lines += (f"{stage.name}: {line}" for line in stage.report(tally))
-        return lines
+            warnings += (f"{stage.name}: {line}" for line in stage.warnings(tally))
+        return lines, warnings
 
 
 def depends_on_image_sizes(mods: Sequence[ChosenMod]) -> bool:
@@ -135,7 +155,7 @@ def _output_of_mod_features(mod: Any, schema: Schema) -> Schema:
     finally:
         running_mod.reset(token)
     if not isinstance(features, dict) and not hasattr(features, "save_config"):
-        raise Misfit(f"mod_features must return a FeaturesDict, not {type(features).__name__}")
+        raise FeatureMismatch(f"mod_features must return a FeaturesDict, not {type(features).__name__}")
     output = schema_from_features(features)
     return output.replace(
         *(_carried_over(schema.leaves.get(key), leaf) for key, leaf in output.leaves.items())

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from rlds_dataset_mod.datasets.episode import Episode
-from rlds_dataset_mod.datasets.features_json import features_from_schema, schema_from_features
-from rlds_dataset_mod.datasets.schema import Schema
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.formats.tfds.features_json import features_from_schema, schema_from_features
 
 Tally = Counter[str]
 DROPPED_EPISODES, DROPPED_STEPS = "episodes", "steps"
@@ -61,7 +61,7 @@ def _mod_features(mod: NumpyMod, features: Any) -> Any:
 
 
 def _mod_dataset(mod: NumpyMod, ds: Any) -> Any:
-    from rlds_dataset_mod.mods.tf_data import apply_to_dataset
+    from rlds_dataset_mod.mods.tensorflow.tf_data import apply_to_dataset
 
     return apply_to_dataset(mod, ds)
 
@@ -74,6 +74,8 @@ class NumpyMod(TfdsModFunction):
 
     # False for a mod that has no use for the size of images, which spares the run a look at them.
     _depends_on_image_sizes = True
+    # Set while it finishes a job that release 0.1.0 began, which must end with the method it began with.
+    _follows_first_release = False
     _arguments: tuple[tuple, dict[str, Any]]
 
     def __new__(cls: type[_M], *args: Any, **kwargs: Any) -> _M:
@@ -128,6 +130,14 @@ class NumpyMod(TfdsModFunction):
     def _report(self, tally: Tally) -> list[str]:
         """What to tell the user at the end, beyond the counts of what was dropped."""
         return []
+
+    def _final_warnings(self, tally: Tally) -> list[str]:
+        """What to warn of at the end, given the tally of the whole job."""
+        return []
+
+    def _method(self) -> str | None:
+        """A name for the way it works, where that gives other bytes than release 0.1.0 did."""
+        return None
 
     def _inputs(self) -> object:
         """JSON that changes when something the mod reads, other than its parameters, does."""

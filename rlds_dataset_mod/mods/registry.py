@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from rlds_dataset_mod.mods.episode_filters import FilterEpisodes, FilterLength, FilterSuccess, SampleEpisodes
-from rlds_dataset_mod.mods.flips import CropImages, FlipImages, FlipImgChannels, FlipWristImgChannels
-from rlds_dataset_mod.mods.relabel import RelabelLanguage
-from rlds_dataset_mod.mods.resize import ResizeAndJpegEncode
-from rlds_dataset_mod.mods.step_filters import DropIdleSteps, SubsampleSteps, TrimSteps
-from rlds_dataset_mod.mods.structure import AddEpisodeId, CompressTensors, DropFeatures, RenameFeature
+from rlds_dataset_mod.mods.builtin.episode_filters import (
+    FilterEpisodes,
+    FilterLength,
+    FilterSuccess,
+    SampleEpisodes,
+)
+from rlds_dataset_mod.mods.builtin.flips import CropImages, FlipImages, FlipImgChannels, FlipWristImgChannels
+from rlds_dataset_mod.mods.builtin.relabel import RelabelLanguage
+from rlds_dataset_mod.mods.builtin.resize import ResizeAndJpegEncode
+from rlds_dataset_mod.mods.builtin.step_filters import DropIdleSteps, SubsampleSteps, TrimSteps
+from rlds_dataset_mod.mods.builtin.structure import AddEpisodeId, CompressTensors, DropFeatures, RenameFeature
 
 TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "resize_and_jpeg_encode": ResizeAndJpegEncode,

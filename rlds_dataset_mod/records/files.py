@@ -13,7 +13,7 @@ from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.records.compression import decompressed, is_compressed
 from rlds_dataset_mod.records.framing import HEADER, RecordReader
 from rlds_dataset_mod.records.index import REINDEX, read_index
-from rlds_dataset_mod.records.sharding import MIN_RUNS, Shard, cut
+from rlds_dataset_mod.records.sharding import MIN_RUNS, ReaderShare, cut
 
 PathLike = str | os.PathLike[str]
 Record = tuple[str, int, bytes]  # The file's name, the record's number, and its payload.
@@ -49,7 +49,7 @@ class RecordFile:
             while self._skip(reader):
                 yield reader.offset
 
-    def read(self, shard: Shard, shuffler: random.Random | None = None) -> Iterator[Record]:
+    def read(self, shard: ReaderShare, shuffler: random.Random | None = None) -> Iterator[Record]:
         """The shard's records. Where an index allows it, `shuffler` picks the order of runs of them."""
         if self.bounds is None or self.is_compressed:
             return self._read_in_turn(shard)
@@ -75,7 +75,7 @@ class RecordFile:
                 if (reader.number, reader.offset) != (run.stop, self.bounds[run.stop]):
                     raise self._wrong_index(f"they disagree on where record {run.stop - 1} ends")
 
-    def _read_in_turn(self, shard: Shard) -> Iterator[Record]:
+    def _read_in_turn(self, shard: ReaderShare) -> Iterator[Record]:
         with self._open() as reader:
             if shard.stride == 1 or self.is_compressed:
                 yield from islice(zip(repeat(self.path), count(), reader), shard.first, None, shard.stride)

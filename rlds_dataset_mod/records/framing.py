@@ -37,7 +37,7 @@ def is_record_header(head: bytes) -> bool:
     return len(head) >= HEADER.size and _mask(_crc32c(head[:8])) == HEADER.unpack_from(head)[1]
 
 
-def describe_impostor(head: bytes) -> str | None:
+def describe_failed_download(head: bytes) -> str | None:
     """What a file that begins with `head` is, if it is one of the things that failed downloads leave."""
     if not head:
         return "is empty; download it again"
@@ -121,9 +121,9 @@ class RecordReader:
             raise self._damaged("the file is truncated inside the record's header")
         length, crc = HEADER.unpack(header)
         if _mask(_crc32c(header[:8])) != crc:
-            impostor = self.offset == 0 and describe_impostor(header + self.stream.read(256))
-            if impostor:
-                raise DataError(f"{self.name} {impostor}")
+            failed_download = self.offset == 0 and describe_failed_download(header + self.stream.read(256))
+            if failed_download:
+                raise DataError(f"{self.name} {failed_download}")
             raise self._damaged("the length does not match its CRC (the file is corrupt, or not TFRecord)")
         if length > MAX_RECORD_BYTES:
             raise self._damaged(f"its length, {length:,} bytes, is past {_LIMIT}")

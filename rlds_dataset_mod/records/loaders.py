@@ -12,7 +12,7 @@ from rlds_dataset_mod.records.compression import check_compression_type
 from rlds_dataset_mod.records.files import PathLike, RecordFile
 from rlds_dataset_mod.records.parser import Description, Parser
 from rlds_dataset_mod.records.sampling import Mixture
-from rlds_dataset_mod.records.sharding import Shard
+from rlds_dataset_mod.records.sharding import ReaderShare
 
 
 def tfrecord_loader(
@@ -29,7 +29,7 @@ def tfrecord_loader(
     SequenceExample. `shard=(i, n)` takes the i-th of n shares that together hold each record once.
     """
     check_compression_type(compression_type)
-    records = RecordFile(data_path, index_path).read(Shard(*shard or ()))
+    records = RecordFile(data_path, index_path).read(ReaderShare(*shard or ()))
     return Parser(description, sequence_description).parse(records)
 
 
@@ -50,7 +50,7 @@ def multi_tfrecord_loader(
     Without a `seed`, the draws follow `np.random.seed`.
     """
     check_compression_type(compression_type)
-    share = Shard(*shard or ())
+    share = ReaderShare(*shard or ())
     chance = random.Random(f"{np.random.randint(2**31) if seed is None else seed} {share.first}")
     records = Mixture(data_pattern, index_pattern, splits, infinite).read(share, chance)
     return Parser(description, sequence_description).parse(records)

@@ -6,12 +6,13 @@ import errno
 import os
 from contextlib import suppress
 
+from rlds_dataset_mod.atomic import hidden_sibling, sync
+
 
 class PendingFile:
     def __init__(self, path: str) -> None:
         self.path = os.path.realpath(path)
-        folder, name = os.path.split(self.path)
-        self.temporary = os.path.join(folder, f".{name[:100]}.{os.urandom(4).hex()}.incomplete")
+        self.temporary = hidden_sibling(self.path, "incomplete")
         try:
             if os.path.isdir(self.path):
                 raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -36,9 +37,8 @@ class PendingFile:
         if self.file.closed:
             return
         try:
-            self.file.flush()
-            os.fsync(self.file.fileno())
             self.file.close()
+            sync(self.temporary)
             os.replace(self.temporary, self.path)
         except BaseException:
             self.discard()

@@ -9,7 +9,7 @@ from itertools import accumulate, islice
 from typing import TypeVar
 
 from rlds_dataset_mod.records.files import PathLike, Record, RecordFile
-from rlds_dataset_mod.records.sharding import Shard
+from rlds_dataset_mod.records.sharding import ReaderShare
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Mixture:
         self.weights = [float(splits[name]) for name in names]
         self.infinite = infinite
 
-    def read(self, shard: Shard, chance: random.Random, shuffle: bool = False) -> Iterator[Record]:
+    def read(self, shard: ReaderShare, chance: random.Random, shuffle: bool = False) -> Iterator[Record]:
         read_file = _read_for_ever if self.infinite else RecordFile.read
         # Counting an unknown file as one record still starts each file at another reader.
         starts = accumulate((1 if file.count is None else file.count for file in self.files), initial=0)
@@ -68,9 +68,9 @@ class Mixture:
                     yield record
 
 
-def _read_for_ever(file: RecordFile, shard: Shard, shuffler: random.Random | None) -> Iterator[Record]:
+def _read_for_ever(file: RecordFile, shard: ReaderShare, shuffler: random.Random | None) -> Iterator[Record]:
     # A reader with no share of a small file takes all of it; otherwise the file would lose weight.
-    for share in (shard, Shard()):
+    for share in (shard, ReaderShare()):
         while (first := next(records := file.read(share, shuffler), None)) is not None:
             yield first
             yield from records

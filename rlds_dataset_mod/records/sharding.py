@@ -9,7 +9,7 @@ MIN_RUNS = 64
 
 
 @dataclass(frozen=True)
-class Shard:
+class ReaderShare:
     """One worker of one rank. A rank's records do not depend on how many workers it has."""
 
     rank: int = 0
@@ -41,7 +41,7 @@ class Shard:
         """As many records as dealing would give, but side by side."""
         return _part(_part(range(total), self.rank, self.ranks), self.worker, self.workers)
 
-    def after(self, dealt: int) -> Shard:
+    def after(self, dealt: int) -> ReaderShare:
         """This reader's place in a file that follows `dealt` records, so that remainders do not pile up."""
         dealt_to_rank = len(range(self.rank, dealt, self.ranks))
         return replace(

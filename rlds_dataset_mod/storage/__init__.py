@@ -7,10 +7,14 @@ import os
 from rlds_dataset_mod.storage.local import LocalLocation
 from rlds_dataset_mod.storage.location import Entry, Location, LockHeld
 
-__all__ = ["Entry", "Location", "LockHeld", "locate"]
+__all__ = ["PARALLEL_REQUESTS", "Entry", "Location", "LockHeld", "PathLike", "locate"]
+
+PathLike = str | os.PathLike[str] | Location
+# How many requests to make at once to remote storage, where each spends most of its time waiting.
+PARALLEL_REQUESTS = 16
 
 
-def locate(path: str | os.PathLike[str] | Location) -> Location:
+def locate(path: PathLike) -> Location:
     if isinstance(path, Location):
         return path
     text = os.fspath(path).removeprefix("file://")

@@ -20,7 +20,7 @@ from concurrent.futures import wait as wait_for
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.storage.background import in_background
 from rlds_dataset_mod.storage.location import Location, LockHeld
@@ -86,7 +86,7 @@ class Lease:
             elif is_bidding and time.time() - self._renewed > HEARTBEAT_SECONDS:
                 self._renew()
             if not has_warned and time.monotonic() - started > 2 * HEARTBEAT_SECONDS:
-                Console().warn(
+                warn(
                     f"waiting for the lock {self._folder}. If its holder has died, "
                     f"it expires within {EXPIRY_SECONDS:.0f} s."
                 )

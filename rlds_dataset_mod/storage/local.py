@@ -13,12 +13,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+from rlds_dataset_mod.atomic import UNSUPPORTED, hidden_sibling, sync
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.records.framing import Sink
 from rlds_dataset_mod.storage.location import Entry, Location, LockHeld
 
 _WRITE_BUFFER_BYTES = 1 << 20
-_UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK, errno.EINVAL)
+_MAX_LOCK_ATTEMPTS = 1000
 
 
 class _EagerFile(io.FileIO):
@@ -75,7 +76,7 @@ class LocalLocation(Location):
 
     def write_bytes(self, data: bytes) -> None:
         self.parent.make_folder()
-        temporary = self.parent / f".{self.name}.{os.urandom(6).hex()}.tmp"
+        temporary = LocalLocation(hidden_sibling(self.url, "tmp"))
         with temporary.create() as file:
             file.write(data)
         os.replace(temporary.url, self.url)
@@ -100,15 +101,21 @@ class LocalLocation(Location):
             raise
 
     def make_folder(self) -> None:
-        os.makedirs(self.url, exist_ok=True)
+        try:
+            os.makedirs(self.url, exist_ok=True)
+        except (FileNotFoundError, FileExistsError):
+            folder: Location = self
+            while not os.path.lexists(folder.url):
+                folder = folder.parent
+            if os.path.exists(folder.url):
+                raise
+            raise RldsModError(
+                f"{folder} is a link to {os.readlink(folder.url)}, which does not exist."
+            ) from None
 
     def clone_to(self, target: Location) -> None:
-        _sync(self)
-        try:
-            os.link(self.url, target.url)
-        except OSError:
-            # exFAT and many network disks have no hard links; moving spares them a second copy.
-            os.rename(self.url, target.url)
+        sync(self.url)
+        os.link(self.url, target.url)
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
@@ -119,7 +126,7 @@ class LocalLocation(Location):
 
     @contextmanager
     def lock(self, wait: bool) -> Iterator[None]:
-        while True:
+        for _ in range(_MAX_LOCK_ATTEMPTS):
             try:
                 self.parent.make_folder()
                 descriptor = os.open(self.url, os.O_RDWR | os.O_CREAT, 0o666)
@@ -133,6 +140,7 @@ class LocalLocation(Location):
                     return
             finally:
                 os.close(descriptor)
+        raise RldsModError(f"Cannot lock {self}: the file cannot be made, or something keeps removing it.")
 
     def _names(self, descriptor: int) -> bool:
         try:
@@ -146,27 +154,9 @@ class LocalLocation(Location):
         except BlockingIOError:
             raise LockHeld(self.url) from None
         except OSError as error:
-            if error.errno not in _UNSUPPORTED:
+            if error.errno not in UNSUPPORTED:
                 raise
             raise RldsModError(
                 f"{self.parent}: this file system has no file locks, which keep two runs apart. "
                 "Write to another disk, or mount this one with locks (Lustre: -o flock)."
             ) from None
-
-
-def rename_durably(source: Location, target: Location) -> None:
-    """Renames a file or folder so that a power cut afterwards cannot undo it."""
-    _sync(source)
-    os.rename(source.url, target.url)
-    _sync(target.parent)
-
-
-def _sync(location: Location) -> None:
-    descriptor = os.open(location.url, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in _UNSUPPORTED:  # Some network disks cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)

@@ -83,7 +83,7 @@ class Location(ABC):
 
     @abstractmethod
     def clone_to(self, target: Location) -> None:
-        """Gives `target` this file's bytes, durably, without passing them through this process."""
+        """Gives `target` this file's bytes, durably. A disk without hard links raises OSError."""
 
     @abstractmethod
     def remove(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -102,13 +103,12 @@ class RemoteLocation(Location):
     def clone_to(self, target: Location) -> None:
         assert isinstance(target, RemoteLocation)
 
-        def copy(fs: Any, path: str) -> None:
-            try:
-                fs.cp_file(path, target._path)
-            except NotImplementedError:  # SFTP and FTP cannot copy, but they can move.
-                fs.mv(path, target._path)
-
-        self._request(copy)
+        try:
+            self._request(lambda fs, path: fs.cp_file(path, target._path))
+        except NotImplementedError:  # SFTP and FTP cannot copy on the server.
+            size = _entry(self._info()).size
+            with self.open(size, read_ahead_to=size) as stream, target.create() as copy:
+                shutil.copyfileobj(stream, copy)
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.storage.stores import Store
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def with_retries(request: Callable[[], T], url: str, store: Store) -> T:
             if not _may_pass(error) or (attempt and waited > PATIENCE_SECONDS):
                 raise explain(error, url, store) from error
             if waited > _SILENT_SECONDS and not has_warned:
-                Console().warn(f"{url}: {_cause(error)}; trying again.")
+                warn(f"{url}: {_cause(error)}; trying again.")
                 has_warned = True
         time.sleep(min(FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1))
         attempt += 1

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from rlds_dataset_mod.records.sampling import shuffled
-from rlds_dataset_mod.records.sharding import Shard
+from rlds_dataset_mod.records.sharding import ReaderShare
 
 T = TypeVar("T")
 Transform = Callable[[Any], Any] | None
@@ -38,8 +38,8 @@ class ShardedDataset(IterableDataset):
             raise ValueError("Give both rank and world_size, or neither.")
         self.shuffle_queue_size, self.transform = shuffle_queue_size, transform
         self._seed, self._equal_counts = seed, equal_counts
-        self._given_rank = None if rank is None or world_size is None else Shard(rank, world_size)
-        self._inherited_rank = Shard()
+        self._given_rank = None if rank is None or world_size is None else ReaderShare(rank, world_size)
+        self._inherited_rank = ReaderShare()
         # Workers get copies of the dataset, so only shared memory carries an epoch to them and back.
         # Each counts in its own slot, which needs no lock.
         self._epochs = None
@@ -53,7 +53,7 @@ class ShardedDataset(IterableDataset):
 
     def __iter__(self) -> Iterator[Any]:
         rank, worker = self._rank(), get_worker_info()
-        shard = Shard(rank.rank, rank.ranks, worker.id, worker.num_workers) if worker else rank
+        shard = ReaderShare(rank.rank, rank.ranks, worker.id, worker.num_workers) if worker else rank
         items = self._read(shard, self._next_chance(shard))
         if self._equal_counts:
             items = islice(items, self._even_size(shard))
@@ -77,28 +77,28 @@ class ShardedDataset(IterableDataset):
             self._epochs.share_memory_()  # A plain copy is no longer shared.
 
     @abstractmethod
-    def _read(self, shard: Shard, chance: random.Random) -> Iterator[Any]: ...
+    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]: ...
 
     @abstractmethod
     def _total(self) -> int:
         """The number of items on all ranks. Raises TypeError, as `len` must, if it is unknown."""
 
-    def _even_size(self, shard: Shard) -> int:
+    def _even_size(self, shard: ReaderShare) -> int:
         return shard.even_size(self._total())
 
     def _shuffled(self, items: Iterable[T], chance: random.Random) -> Iterable[T]:
         return shuffled(items, self.shuffle_queue_size, chance) if self.shuffle_queue_size else items
 
-    def _rank(self) -> Shard:
+    def _rank(self) -> ReaderShare:
         if (
             self._given_rank is None
             and torch.distributed.is_available()
             and torch.distributed.is_initialized()
         ):
-            return Shard(torch.distributed.get_rank(), torch.distributed.get_world_size())
+            return ReaderShare(torch.distributed.get_rank(), torch.distributed.get_world_size())
         return self._given_rank or self._inherited_rank
 
-    def _next_chance(self, shard: Shard) -> random.Random:
+    def _next_chance(self, shard: ReaderShare) -> random.Random:
         if self._epochs is None:
             # A DataLoader seeds its workers' generators from the main one, so torch.manual_seed rules both.
             return random.Random(f"{int(torch.randint(2**62, (), device='cpu'))} {shard.first}")

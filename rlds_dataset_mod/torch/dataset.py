@@ -10,7 +10,7 @@ from rlds_dataset_mod.records.compression import check_compression_type
 from rlds_dataset_mod.records.files import PathLike, RecordFile
 from rlds_dataset_mod.records.parser import Description, Parser
 from rlds_dataset_mod.records.sampling import Mixture
-from rlds_dataset_mod.records.sharding import Shard
+from rlds_dataset_mod.records.sharding import ReaderShare
 from rlds_dataset_mod.torch.base import ShardedDataset, Transform
 
 __all__ = ["MultiTFRecordDataset", "TFRecordDataset"]
@@ -46,7 +46,7 @@ class TFRecordDataset(ShardedDataset):
         if equal_counts:
             self._file.count_records()
 
-    def _read(self, shard: Shard, chance: random.Random) -> Iterator[Any]:
+    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]:
         records = self._file.read(shard, chance if self.shuffle_queue_size else None)
         return self._parser.parse(self._shuffled(records, chance))
 
@@ -85,7 +85,7 @@ class MultiTFRecordDataset(ShardedDataset):
             for file in self._mixture.files:
                 file.count_records()
 
-    def _read(self, shard: Shard, chance: random.Random) -> Iterator[Any]:
+    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]:
         records = self._mixture.read(shard, chance, shuffle=bool(self.shuffle_queue_size))
         return self._parser.parse(self._shuffled(records, chance))
 

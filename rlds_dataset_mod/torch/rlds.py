@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rlds_dataset_mod.console import Console
-from rlds_dataset_mod.datasets import shards
-from rlds_dataset_mod.datasets.episode import Episode
-from rlds_dataset_mod.datasets.leaf import Leaf
-from rlds_dataset_mod.datasets.schema import Schema
-from rlds_dataset_mod.datasets.source import open_source
-from rlds_dataset_mod.datasets.stored_sizes import with_stored_sizes
-from rlds_dataset_mod.errors import DataError, ModError, RldsModError
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.registry import open_source
+from rlds_dataset_mod.formats.source import StoredEpisode
+from rlds_dataset_mod.formats.stored_sizes import with_stored_sizes
 from rlds_dataset_mod.mods.bases import EpisodeFilter, StepFilter
 from rlds_dataset_mod.mods.chain import Chain, depends_on_image_sizes
-from rlds_dataset_mod.mods.choice import Mods, choose_mods
+from rlds_dataset_mod.mods.loading.choice import Mods, choose_mods
 from rlds_dataset_mod.records.files import PathLike
-from rlds_dataset_mod.records.sharding import MIN_RUNS, Shard, cut
+from rlds_dataset_mod.records.sharding import MIN_RUNS, ReaderShare, cut
 from rlds_dataset_mod.torch.base import ShardedDataset, Transform
-
-Stored = tuple[shards.Shard, shards.Record]
 
 
 class RLDSDataset(ShardedDataset):
@@ -67,7 +64,7 @@ class RLDSDataset(ShardedDataset):
             )
         schema = source.schema
         if depends_on_image_sizes(chosen):
-            schema = with_stored_sizes(schema, self._files, console.warn)
+            schema = with_stored_sizes(source, self._files, console.warn)
         self._chain = Chain(chosen, schema, console)
         self._leaves = _chosen_leaves(self._chain.output, keys)
         if window and not self._chain.output.is_rlds:
@@ -77,7 +74,7 @@ class RLDSDataset(ShardedDataset):
         self._has_item_per_episode = not (window or filters)
         self._item_counts = self._count_items() if equal_counts and not self._has_item_per_episode else None
 
-    def _read(self, shard: Shard, chance: random.Random) -> Iterator[Any]:
+    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]:
         records = self._records(shard.span(self._episodes), chance if self.shuffle_queue_size else None)
         # Whole episodes wait in the queue undecoded. Windows overlap, so their episode is decoded first.
         if self._window:
@@ -89,7 +86,7 @@ class RLDSDataset(ShardedDataset):
             raise TypeError("With windows or a filter, the length is unknown until the episodes are read.")
         return self._episodes
 
-    def _even_size(self, shard: Shard) -> int:
+    def _even_size(self, shard: ReaderShare) -> int:
         if self._item_counts is None:
             return super()._even_size(shard)
         spans = (replace(shard, rank=rank).span(self._episodes) for rank in range(shard.ranks))
@@ -97,13 +94,13 @@ class RLDSDataset(ShardedDataset):
 
     def _count_items(self) -> list[int]:
         counts = []
-        for file, record in self._records(range(self._episodes), None):
-            with _naming(file, record):
-                episodes = self._modified(file, record)
+        for stored in self._records(range(self._episodes), None):
+            with stored.located():
+                episodes = self._modified(stored)
                 counts.append(sum(len(self._starts(episode)) if self._window else 1 for episode in episodes))
         return counts
 
-    def _records(self, span: range, shuffler: random.Random | None) -> Iterator[Stored]:
+    def _records(self, span: range, shuffler: random.Random | None) -> Iterator[StoredEpisode]:
         runs = []
         for file in self._files:
             numbers = range(file.episodes)[
@@ -115,20 +112,19 @@ class RLDSDataset(ShardedDataset):
         if shuffler:
             shuffler.shuffle(runs)
         for file, run in runs:
-            for record in shards.read_shard(file, run.start, run.stop):
-                yield file, record
+            yield from file.read(run.start, run.stop)
 
-    def _modified(self, file: shards.Shard, record: shards.Record) -> Iterator[Episode]:
-        episode = Episode(self._chain.input, record.sound_payload(), file.split, record.index)
+    def _modified(self, stored: StoredEpisode) -> Iterator[Episode]:
+        episode = stored.open(self._chain.input)
         return self._chain.run(episode, self._chain.new_tallies())
 
     def _starts(self, episode: Episode) -> range:
         return range(0, episode.num_steps - (self._window or 0) + 1, self._stride)
 
-    def _items(self, records: Iterable[Stored]) -> Iterator[dict[str, Any]]:
-        for file, record in records:
-            with _naming(file, record):
-                for episode in self._modified(file, record):
+    def _items(self, records: Iterable[StoredEpisode]) -> Iterator[dict[str, Any]]:
+        for stored in records:
+            with stored.located():
+                for episode in self._modified(stored):
                     if self._window:
                         yield from self._windows(episode, self._window)
                     else:
@@ -156,16 +152,6 @@ def _chosen_leaves(schema: Schema, keys: str | Sequence[str] | None) -> list[Lea
             raise RldsModError(f"keys: {schema.no_match(pattern)}")
         leaves.update((leaf.key, leaf) for leaf in found)
     return list(leaves.values())
-
-
-@contextmanager
-def _naming(file: shards.Shard, record: shards.Record) -> Iterator[None]:
-    try:
-        yield
-    except (DataError, ModError) as error:
-        if error is record.damage:  # It names its file already.
-            raise
-        raise type(error)(f"{file.where(record.index)}: {error}") from None
 
 
 def _plain(value: Any, copy: bool = False) -> Any:

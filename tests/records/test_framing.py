@@ -7,7 +7,7 @@ import tensorflow as tf
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.records.files import RecordFile
 from rlds_dataset_mod.records.framing import RecordReader, write_record
-from rlds_dataset_mod.records.sharding import Shard
+from rlds_dataset_mod.records.sharding import ReaderShare
 from tests.records import oracle
 
 pytestmark = pytest.mark.compat
@@ -84,7 +84,7 @@ def test_damaged_compressed_files_never_give_wrong_or_fewer_records_in_silence(t
         flipped[position] ^= 1 << chance.integers(8)
         for damaged in (data[:position], flipped):
             path.write_bytes(damaged)
-            found, error = until_error((r[2] for r in RecordFile(path).read(Shard())), DataError)
+            found, error = until_error((r[2] for r in RecordFile(path).read(ReaderShare())), DataError)
             assert found == RECORDS[: len(found)]
             assert str(path) in error if error else found == RECORDS and damaged is flipped
 
@@ -92,13 +92,13 @@ def test_damaged_compressed_files_never_give_wrong_or_fewer_records_in_silence(t
 @pytest.mark.parametrize("length", [0x8B1F, 0x9C78, 0x0178])
 def test_a_length_that_looks_like_a_compression_header(tmp_path, length):
     path = oracle.write(tmp_path / "file", [bytes(length)])
-    assert [record[2] for record in RecordFile(path).read(Shard())] == [bytes(length)]
+    assert [record[2] for record in RecordFile(path).read(ReaderShare())] == [bytes(length)]
 
 
 def test_gzip_members_end_to_end_and_padding(tmp_path):
     path = oracle.write(tmp_path / "file", RECORDS, "GZIP")
     path.write_bytes(path.read_bytes() * 2 + bytes(100_000))
-    assert [record[2] for record in RecordFile(path).read(Shard())] == RECORDS * 2
+    assert [record[2] for record in RecordFile(path).read(ReaderShare())] == RECORDS * 2
 
 
 @pytest.mark.parametrize(

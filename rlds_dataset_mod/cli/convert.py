@@ -1,0 +1,31 @@
+"""`rlds-mod convert`."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import fields
+
+from rlds_dataset_mod.cli.options import add_flags, flag_values
+from rlds_dataset_mod.formats.options import FormatOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="An RLDS or LeRobot dataset, or HDF5 files.")
+    parser.add_argument("--to", default="rlds", help="rlds (the default), lerobot or lerobot-v2.1.")
+    parser.add_argument("--fps", type=float, help="Steps a second, where the source does not say.")
+    parser.add_argument(
+        "--video", choices=("h264", "av1", "none"), help="How LeRobot stores cameras. Default: h264."
+    )
+    parser.add_argument("--instruction", help="The instruction of HDF5 episodes that have none.")
+    parser.add_argument(
+        "--bgr_jpeg", action="store_true", help="The JPEGs in the HDF5 files have red and blue swapped."
+    )
+    add_flags(parser, without=("dataset", "data_dir"))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from rlds_dataset_mod.api.convert import convert_dataset
+
+    settings = {option.name: getattr(arguments, option.name) for option in fields(FormatOptions)}
+    convert_dataset(arguments.source, **settings, **flag_values(arguments))
+    return 0

@@ -1,1 +1,0 @@
-"""TFDS folders: finding them, their metadata, and their episodes as lazy columns."""

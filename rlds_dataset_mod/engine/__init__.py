@@ -1,0 +1,1 @@
+"""Plans a job's tasks, runs them and publishes the result. Knows no format and no mod."""

@@ -1,0 +1,186 @@
+"""Takes a job from its plan to a published dataset, picking up whatever an earlier run finished."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import time
+from contextlib import ExitStack, closing, suppress
+
+from rlds_dataset_mod.console import Console, counted, warnings_sent_to
+from rlds_dataset_mod.engine.assembly import recover, refuse_unreplaceable, try_renaming
+from rlds_dataset_mod.engine.execute import execute
+from rlds_dataset_mod.engine.job import Job
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.plan import Task
+from rlds_dataset_mod.engine.publish import publish
+from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.engine.scan import Scan
+from rlds_dataset_mod.engine.staging import Staging
+from rlds_dataset_mod.engine.summary import Summary, describe, summary_of
+from rlds_dataset_mod.engine.target import finished_provenance
+from rlds_dataset_mod.engine.task import TaskRunner
+from rlds_dataset_mod.episodes.leaf import Json
+from rlds_dataset_mod.errors import RldsModError, listed, out_of_memory
+from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE
+
+
+def run_job(job: Job, options: Options, console: Console) -> Summary:
+    try:
+        with warnings_sent_to(console.warn):
+            summary = _Run(job, options, console).to_the_end()
+    except MemoryError:
+        raise out_of_memory() from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RldsModError(
+            f"Cannot write {error.filename or job.target}: {error.strerror}. Finished work is kept: "
+            "make room and run the same command."
+        ) from None
+    summary = dataclasses.replace(
+        summary, seconds=time.monotonic() - console.started, warnings=console.warnings
+    )
+    if summary.status != "waiting":
+        console.say(describe(summary))
+    return summary
+
+
+class _Run:
+    def __init__(self, job: Job, options: Options, console: Console) -> None:
+        self.job, self.options, self.console = job, options, console
+        self.staging = Staging(job.target)
+        self.index, self.count = options.job_index or 0, options.num_jobs
+
+    def to_the_end(self) -> Summary:
+        job, staging = self.job, self.staging
+        # Without a lock first, so that a refusal or a finished job writes nothing at all.
+        if not staging.folder.stat() and (provenance := finished_provenance(job, self.options)):
+            return self._already_done(provenance)
+        refuse_unreplaceable(job.target)
+        job.sink.check_ready()
+        with ExitStack() as claim:
+            with staging.gate():
+                recover(staging)
+                if summary := self._published_meanwhile():
+                    return summary
+                claim.enter_context(staging.claim(job.identity, self.index, self.count))
+                tasks = staging.open(job, self.options.overwrite)
+                share = tasks[self.index :: self.count]
+                receipts = {
+                    number: receipt
+                    for number, receipt in staging.sound_receipts(share).items()
+                    if self._may_keep(receipt)
+                }
+                pending = [task for task in share if task.number not in receipts]
+                staging.discard_work(pending)
+            try:
+                try_renaming(staging)
+                self._work(pending, receipts)
+            except Exception:
+                if summary := self._published_by_another():
+                    return summary
+                if self.count == 1 and not staging.finished_tasks():
+                    staging.clear()
+                raise
+            with staging.gate():
+                return self._published_meanwhile() or self._publish_if_complete(tasks, receipts)
+
+    def _published_meanwhile(self) -> Summary | None:
+        provenance = finished_provenance(self.job, self.options)
+        if provenance and self.staging.saved_identity() in (None, self.job.identity):
+            self.staging.clear()
+        return self._already_done(provenance) if provenance else None
+
+    def _already_done(self, provenance: Json) -> Summary:
+        return summary_of(provenance, "already_done", str(self.job.target))
+
+    def _published_by_another(self) -> Summary | None:
+        """Where locks do not work, a run may fail only because another has published and cleared up."""
+        with suppress(RldsModError, OSError):
+            if self.count > 1 and (provenance := finished_provenance(self.job, self.options)):
+                return self._already_done(provenance)
+        return None
+
+    def _may_keep(self, receipt: Receipt) -> bool:
+        return self.options.on_error == "skip" or not receipt.skipped
+
+    def _work(self, pending: list[Task], receipts: dict[int, Receipt]) -> None:
+        done = sum(receipt.episodes_in for receipt in receipts.values())
+        total = done + sum(task.episodes for task in pending)
+        if receipts:
+            self.console.say(f"Resuming: {done:,} of {counted(total, 'episode')} are already converted.")
+        if not pending:
+            return
+        job, options, console = self.job, self.options, self.console
+        recipe = job.decide(Scan(options, console, self.staging)).recipe if job.decide else job.recipe
+        runner = TaskRunner(recipe, job.sink, self.staging)
+        with closing(execute(runner, pending, options, console, self.staging, done)) as results:
+            receipts.update((task.number, receipt) for task, receipt in results)
+
+    def _publish_if_complete(self, tasks: list[Task], receipts: dict[int, Receipt]) -> Summary:
+        job = self.job
+        finished = self.staging.finished_tasks() if self.count > 1 else set(receipts)
+        if len(finished) == len(tasks):
+            others = [task for task in tasks if task.number not in receipts]
+            receipts = receipts | (self.staging.sound_receipts(others) if others else {})
+            self._refuse_others_skips(receipts)
+            if unsound := {task.number % self.count for task in others if task.number not in receipts}:
+                if summary := self._published_by_another():
+                    return summary
+                self.console.warn(
+                    f"work of --job_index {listed(sorted(unsound), 20)} is damaged or out of date. "
+                    "Run it again."
+                )
+            finished = set(receipts)
+        if waiting_for := sorted({task.number % self.count for task in tasks if task.number not in finished}):
+            self.console.say(
+                f"Job {self.index} of {self.count} has done its share. The last to finish publishes "
+                f"{job.target}; still to finish: --job_index {listed(waiting_for, 20)}."
+            )
+            return Summary(status="waiting", path=str(job.target))
+        in_order = [receipts[task.number] for task in tasks]
+        report, warnings = job.report(job.total_tallies(in_order))
+        skipped = [episode for receipt in in_order for episode in receipt.skipped]
+        if not any(receipt.parts for receipt in in_order):
+            self.staging.clear()
+            reasons = [
+                *report,
+                *([f"{len(skipped):,} damaged, the first: {skipped[0]['error']}"] if skipped else []),
+            ]
+            raise RldsModError("; ".join(["No episode is left, so no dataset was written", *reasons]) + ".")
+        job.before_publishing(in_order)
+        try:
+            provenance = publish(job, self.staging, in_order, self.options.overwrite)
+        except (RldsModError, OSError):
+            if published := self._published_by_another():
+                return published
+            raise
+        summary = summary_of(provenance, "converted", str(job.target))
+        self.staging.clear()
+        for line in report:
+            self.console.say(line)
+        for warning in warnings:
+            self.console.warn(warning)
+        for split in job.splits:
+            if split not in summary.splits:
+                self.console.warn(
+                    f"split {split} has no episodes left and is left out, as TFDS cannot read it."
+                )
+        if skipped:
+            self.console.warn(
+                f"skipped {counted(len(skipped), 'damaged episode')}, "
+                f"listed in {job.target / PROVENANCE_FILE}."
+            )
+        return summary
+
+    def _refuse_others_skips(self, receipts: dict[int, Receipt]) -> None:
+        if jobs := {
+            number % self.count for number, receipt in receipts.items() if not self._may_keep(receipt)
+        }:
+            raise RldsModError(
+                f"--job_index {listed(sorted(jobs), 20)} ran with --on_error=skip and left out damaged "
+                f"episodes, so this job, which ran without it, does not publish {self.job.target}. "
+                "Its work is kept. "
+                "Run it again with --on_error=skip, or mend the source and run those jobs without it."
+            )

@@ -1,0 +1,1 @@
+"""An episode in memory: its schema and its lazy columns. Knows no file format."""

@@ -1,0 +1,145 @@
+"""An episode as lazy columns over a store."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlds_dataset_mod.episodes.column import Column, FeatureMismatch, column_from_values
+from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.store import ColumnStore, LazyColumns
+from rlds_dataset_mod.errors import DataError
+
+
+class Episode(Mapping[str, Any]):
+    """Maps keys, full or shortened, to NumPy values; a step feature has the steps as its first axis.
+
+    A value is decoded each time it is read and is the reader's to change; assign it to store it.
+    `index` is the episode's position in the source's split, which is called `split`.
+    """
+
+    def __init__(
+        self, schema: Schema, store: ColumnStore | None = None, split: str = "", index: int = 0
+    ) -> None:
+        self.schema, self.split, self.index = schema, split, index
+        self.store = store or LazyColumns({})
+        self.is_changed = False
+        # Columns that the store does not hold, or no longer holds as they are. A callable makes one.
+        self._columns: dict[str, Column | Callable[[], Column]] = {}
+        self._next_schema = schema
+
+    def __getitem__(self, key: str) -> Any:
+        schema = self.schema if self._next_schema is self.schema or key in self else self._next_schema
+        return self.column(schema.leaf(key)).values()
+
+    def __setitem__(self, key: str, values: Any) -> None:
+        leaf = self._next_schema.leaf(key)
+        column = column_from_values(leaf, copy.deepcopy(values))  # The caller may go on changing them.
+        if leaf.per_step and len(column) != self.num_steps:
+            raise FeatureMismatch(
+                f"{leaf.key} was given {len(column)} values for {self.num_steps} steps; "
+                "to drop steps, use a StepFilter"
+            )
+        old = self.schema.leaves.get(leaf.key)
+        self.put(leaf, column.replacing(self.column(old)) if old == leaf and leaf.kind == "image" else column)
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and bool(self.schema.match(key))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.schema.leaves)
+
+    def __len__(self) -> int:
+        return len(self.schema.leaves)
+
+    @property
+    def num_steps(self) -> int:
+        leaves = self._step_leaves()
+        cheapest = min(
+            leaves, key=lambda leaf: (leaf.shape != (), leaf.is_blob or leaf.is_text), default=None
+        )
+        return len(self.column(cheapest)) if cheapest else 0
+
+    # The rest is for the package's own use.
+
+    def column(self, leaf: Leaf) -> Column:
+        column = self._columns.get(leaf.key)
+        if column is None:
+            return self.store.read(leaf)
+        if not isinstance(column, Column):
+            column = self._columns[leaf.key] = column()
+        return column
+
+    def put(self, leaf: Leaf, column: Column | Callable[[], Column]) -> None:
+        self._columns[leaf.key] = column
+        self.is_changed = True
+
+    def holds(self, leaf: Leaf) -> bool:
+        return leaf.key in self._columns or self.store.holds(leaf)
+
+    def is_assigned(self, leaf: Leaf) -> bool:
+        """Whether the column is no longer the store's."""
+        return leaf.key in self._columns
+
+    def check_aligned(self) -> None:
+        """Raises DataError unless every step feature has the same number of steps."""
+        self._aligned_columns()
+
+    def take_steps(self, steps: np.ndarray) -> None:
+        for leaf, column in self._aligned_columns():
+            self.put(leaf, column.take(steps))
+
+    def rename(self, old: Leaf, new: Leaf) -> None:
+        if old.key in self._columns:
+            self.put(new, dataclasses.replace(self.column(old), leaf=new))
+        else:
+            self.store.rename(old, new)
+        self.is_changed = True
+
+    def expect(self, schema: Schema) -> None:
+        """From now until `adopt`, values are read under the current schema and assigned under this one."""
+        self._next_schema = schema
+
+    def adopt(self) -> None:
+        """Moves to the expected schema, carrying over what was not assigned."""
+        old_schema, new_schema = self.schema, self._next_schema
+        if new_schema is old_schema:
+            return
+        for key, old in old_schema.leaves.items():
+            new = new_schema.leaves.get(key)
+            if new is old or new == old:
+                continue
+            if new is None:
+                self._columns.pop(key, None)
+            elif (column := self.column(old)).leaf != new:
+                if (column.leaf.shape, column.leaf.dtype) != (new.shape, new.dtype):
+                    column = column_from_values(new, column.values())
+                self._columns[key] = dataclasses.replace(column, leaf=new)
+            self.store.discard(old)
+            self.is_changed = True
+        for key in new_schema.leaves.keys() - old_schema.leaves.keys():
+            if not self.holds(new_schema.leaves[key]) and not new_schema.leaves[key].is_optional:
+                raise FeatureMismatch(f"{key} was added to the schema but given no value")
+        self.schema = new_schema
+
+    def _step_leaves(self) -> list[Leaf]:
+        # A value with no elements stores nothing, so its steps cannot be counted.
+        return [
+            leaf
+            for leaf in self.schema.leaves.values()
+            if leaf.per_step and 0 not in leaf.shape and (not leaf.is_optional or self.holds(leaf))
+        ]
+
+    def _aligned_columns(self) -> list[tuple[Leaf, Column]]:
+        columns = [(leaf, self.column(leaf)) for leaf in self._step_leaves()]
+        for leaf, column in columns[1:]:
+            if len(column) != len(columns[0][1]):
+                raise DataError(
+                    f"{leaf.key} has {len(column)} steps, but {columns[0][0].key} has {len(columns[0][1])}"
+                )
+        return columns

@@ -1,0 +1,100 @@
+"""Episodes from nested dicts, as tf.data and tfds.as_numpy give them. Imports neither."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rlds_dataset_mod.episodes.column import Column, FeatureMismatch, column_from_values
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import Leaf, Path
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import DataError, listed
+
+_STEPS_A_BATCH = 16
+
+
+def episode_from_nested(schema: Schema, nested: Any, split: str = "", index: int = 0) -> Episode:
+    """Each top-level entry is read on first use, so a filter need not decode the steps that it drops."""
+    names = {path: {child.path[-1] for child in schema.children(path)} for path in _dict_paths(schema)}
+    _check_names(nested, (), names)
+
+    @functools.cache
+    def top_level(name: str) -> Any:
+        return _to_numpy(nested[name], (name,), names)
+
+    def load(leaf: Leaf) -> Column:
+        return column_from_values(leaf, _pick(top_level(leaf.path[0]), leaf.path[1:]))
+
+    episode = Episode(schema, split=split, index=index)
+    for leaf in schema.leaves.values():
+        episode.put(leaf, functools.partial(load, leaf))
+    return episode
+
+
+def load_all(episode: Episode) -> Episode:
+    """Reads and checks everything now, so that a fault is blamed on what made the episode."""
+    for leaf in episode.schema.leaves.values():
+        episode.column(leaf)
+    try:
+        episode.check_aligned()
+    except DataError as error:  # Here it is a bug, not damage that may be skipped.
+        raise FeatureMismatch(str(error)) from None
+    return episode
+
+
+def _dict_paths(schema: Schema) -> list[Path]:
+    return [path for path, node in schema.nodes.items() if not isinstance(node, Leaf)]
+
+
+def _check_names(value: Any, path: Path, names: dict[Path, set[str]]) -> None:
+    where = "/".join(path) or "the episode"
+    if not isinstance(value, Mapping) or path not in names:
+        raise FeatureMismatch(f"{where} is a {type(value).__name__}, which is not what the features declare")
+    if extra := value.keys() - names[path]:
+        raise FeatureMismatch(f"{where} holds {listed(sorted(extra))}, which the features do not declare")
+    if missing := names[path] - value.keys():
+        raise FeatureMismatch(f"{where} lacks {listed(sorted(missing))}, which the features declare")
+
+
+def _to_numpy(value: Any, path: Path, names: dict[Path, set[str]]) -> Any:
+    if hasattr(value, "nested_row_splits"):  # A RaggedTensor.
+        rows = value.flat_values.numpy()
+        for splits in reversed([splits.numpy() for splits in value.nested_row_splits]):
+            rows = [rows[start:end] for start, end in itertools.pairwise(splits)]
+        value = rows
+    elif hasattr(value, "element_spec") and _has_fixed_shapes(value.element_spec):
+        # Fetching steps from tf.data one at a time costs a millisecond each.
+        value = [row for batch in value.batch(_STEPS_A_BATCH) for row in _rows(batch)]
+    elif hasattr(value, "numpy"):
+        value = value.numpy()
+    is_plain = isinstance(value, np.ndarray | bytes | str) or not isinstance(value, Iterable)
+    if isinstance(value, Mapping) or (is_plain and path in names):
+        _check_names(value, path, names)
+        return {name: _to_numpy(item, (*path, name), names) for name, item in value.items()}
+    return value if is_plain else [_to_numpy(item, path, names) for item in value]
+
+
+def _has_fixed_shapes(spec: Any) -> bool:
+    if isinstance(spec, Mapping):
+        return bool(spec) and all(map(_has_fixed_shapes, spec.values()))
+    return type(spec).__name__ == "TensorSpec" and spec.shape.is_fully_defined()
+
+
+def _rows(batch: Any) -> list[Any]:
+    if not isinstance(batch, Mapping):
+        return list(batch.numpy())
+    return [dict(zip(batch, row, strict=True)) for row in zip(*map(_rows, batch.values()), strict=True)]
+
+
+def _pick(value: Any, path: Path) -> Any:
+    """The part of `value` at `path`, whether sequences are lists of dicts or dicts of lists."""
+    if not path:
+        return value
+    if isinstance(value, Mapping):
+        return _pick(value[path[0]], path[1:])
+    return [_pick(item, path) for item in value]

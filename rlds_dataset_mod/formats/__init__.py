@@ -1,0 +1,1 @@
+"""The file formats of datasets, behind the Source and Sink interfaces."""

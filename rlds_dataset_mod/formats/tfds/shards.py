@@ -1,0 +1,139 @@
+"""Reads a range of a shard's records, and holds the shard to its listed count."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import xxhash
+
+from rlds_dataset_mod.errors import DataError, RldsModError
+from rlds_dataset_mod.formats.source import Shard, StoredEpisode
+from rlds_dataset_mod.formats.tfds.example_store import ExampleStore
+from rlds_dataset_mod.records.framing import (
+    FRAMING_BYTES,
+    RecordReader,
+    describe_failed_download,
+    is_record_header,
+)
+
+# No pointer or error page is larger, and asking an object store for every shard's head takes minutes.
+_MAX_FAILED_DOWNLOAD_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class TfdsShard(Shard):
+    file_format: str = "tfrecord"
+
+    def read(self, start: int, stop: int, contents: bool = True) -> Iterator[StoredEpisode]:
+        """Records past the listed count raise RldsModError: skipping them would lose sound episodes."""
+        if self.size is None:
+            raise RldsModError(f"{self.location} is missing.")
+        if self.file_format == "array_record":
+            return _read_array_record(self, start, stop)
+        return _read_tfrecord(self, self.size, start, stop, contents)
+
+    def column_store(self, content: bytes) -> ExampleStore:
+        return ExampleStore(content)
+
+    def unusable_because(self) -> str | None:
+        if self.size is None or not self.episodes or self.size > _MAX_FAILED_DOWNLOAD_BYTES:
+            return None
+        with self.location.open(self.size) as stream:
+            head = stream.read(64)
+        cause = None if is_record_header(head) else describe_failed_download(head)
+        return cause and f"{self.location} {cause}"
+
+
+def _read_tfrecord(shard: Shard, size: int, start: int, stop: int, payloads: bool) -> Iterator[StoredEpisode]:
+    offset, number = _locate(shard, start)
+    # Only remote storage reads ahead, and it must not fetch what belongs to the next task.
+    end = _locate(shard, stop)[0] if shard.location.is_remote and stop < shard.episodes else size
+    with shard.location.open(size, read_ahead_to=end if payloads else 0) as stream:
+        reader = RecordReader(stream, str(shard.location), size=size, offset=offset, number=number)
+        for number in range(start, stop):
+            yield _next_record(reader, shard, shard.first_index + number, payloads)
+        if stop == shard.episodes and reader.offset < size:
+            while _pass_record(reader):
+                pass
+            raise RldsModError(_wrong_count(shard, reader.number))
+
+
+def _next_record(reader: RecordReader, shard: Shard, index: int, payloads: bool) -> StoredEpisode:
+    try:
+        payload = reader.read() if payloads else b"" if reader.skip(read_checksum=True) else None
+    except DataError as damage:
+        reader.recover()
+        return StoredEpisode(shard, index, damage=damage)
+    if payload is None:
+        return StoredEpisode(shard, index, damage=DataError(_wrong_count(shard, reader.number)))
+    return StoredEpisode(shard, index, payload, len(payload) + FRAMING_BYTES, reader.checksum)
+
+
+def _wrong_count(shard: Shard, found: int) -> str:
+    return (
+        f"{shard.location}: expected {shard.episodes} records, as dataset_info.json lists, but found {found}"
+    )
+
+
+def _pass_record(reader: RecordReader) -> bool:
+    try:
+        return reader.skip()
+    except DataError:  # Whoever reads this record reports it.
+        reader.recover()
+        return True
+
+
+# Where this process last got to. Its tasks move forwards through a shard, so each header is read once.
+_bookmark: dict[Shard, tuple[int, int]] = {}
+
+
+def _locate(shard: Shard, number: int) -> tuple[int, int]:
+    """The offset and number of record `number`, or of the file's end if that comes first."""
+    assert shard.size is not None
+    offset, reached = _bookmark.get(shard, (0, 0))
+    if reached > number:
+        offset, reached = 0, 0
+    if reached < number:
+        with shard.location.open(shard.size) as stream:
+            reader = RecordReader(stream, str(shard.location), size=shard.size, offset=offset, number=reached)
+            while reader.number < number and _pass_record(reader):
+                pass
+        offset, reached = reader.offset, reader.number
+        _bookmark.clear()
+        _bookmark[shard] = (offset, reached)
+    return offset, reached
+
+
+def _read_array_record(shard: Shard, start: int, stop: int) -> Iterator[StoredEpisode]:
+    if shard.location.is_remote:
+        raise RldsModError(f"{shard.location}: array_record shards can only be read from a local disk.")
+    try:
+        from array_record.python.array_record_module import ArrayRecordReader
+    except ImportError:
+        raise RldsModError(f"{shard.location} needs array_record: pip install array_record") from None
+    reader = ArrayRecordReader(str(shard.location), "readahead_buffer_size:0,max_parallelism:0")
+    try:
+        found = reader.num_records() if reader.ok() else None
+        if found is not None and found > shard.episodes:
+            raise RldsModError(_wrong_count(shard, found))
+        for number in range(start, stop):
+            index = shard.first_index + number
+            try:
+                if found is not None and number >= found:
+                    raise DataError(_wrong_count(shard, found))
+                (payload,) = reader.read([number])
+            except (RuntimeError, IndexError) as error:
+                yield StoredEpisode(
+                    shard, index, damage=DataError(f"{shard.location}: record {number} is corrupt ({error})")
+                )
+            except DataError as damage:
+                yield StoredEpisode(shard, index, damage=damage)
+            else:
+                yield StoredEpisode(
+                    shard, index, payload, len(payload) + FRAMING_BYTES, xxhash.xxh32_intdigest(payload)
+                )
+    finally:
+        with suppress(RuntimeError):  # It repeats the damage that was just reported.
+            reader.close()

@@ -1,0 +1,1 @@
+"""Each module turns one kind of request into a Job for the engine."""

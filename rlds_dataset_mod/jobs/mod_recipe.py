@@ -1,0 +1,70 @@
+"""The work of `modify`: read episodes, run the mods, and deal with damage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rlds_dataset_mod.engine.job import Encode
+from rlds_dataset_mod.engine.plan import Task
+from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.episodes.conformity import schema_faults
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.formats.source import Shard, StoredEpisode
+from rlds_dataset_mod.jobs.holdout import Holdout
+from rlds_dataset_mod.mods.chain import Chain
+from rlds_dataset_mod.mods.contract import DROPPED_EPISODES, Tally
+
+DAMAGE_ADVICE = "\nReplace the shard and run again, or add --on_error=skip to skip damaged episodes."
+
+
+@dataclass(frozen=True)
+class ModRecipe:
+    chain: Chain
+    holdout: Holdout
+    skips_damage: bool
+
+    def chain_for(self, shard: Shard) -> Chain:
+        return self.chain
+
+    def convert(self, task: Task, receipt: Receipt, encode: Encode) -> Iterator[tuple[str, Any]]:
+        totals, is_checked = self.chain.new_tallies(), False
+        for stored in task.read():
+            receipt.note_read(stored)
+            with stored.located(DAMAGE_ADVICE):
+                try:
+                    outputs = self._convert_one(stored, receipt, totals, encode, must_check=not is_checked)
+                    is_checked = is_checked or bool(outputs)
+                except DataError as error:
+                    if not self.skips_damage:
+                        raise
+                    receipt.note_skipped(stored, error)
+                    outputs = []
+            split = self.holdout.split_of(stored.shard.split, stored.index)
+            del stored
+            while outputs:
+                yield split, outputs.pop(0)
+        receipt.tallies = [dict(+total) for total in totals]
+
+    def _convert_one(
+        self, stored: StoredEpisode, receipt: Receipt, totals: list[Tally], encode: Encode, must_check: bool
+    ) -> list[Any]:
+        # Counted apart, so that an episode that turns out to be damaged leaves no trace in the totals.
+        tallies = self.chain.new_tallies()
+        results = self.chain.run(stored.open(self.chain.input), tallies)
+        outputs = [encode(_checked(result) if must_check else result) for result in results]
+        for number, (total, tally) in enumerate(zip(totals, tallies, strict=True)):
+            if tally:
+                total.update(tally)
+                if tally[DROPPED_EPISODES]:
+                    receipt.note_dropped(stored, number)
+        return outputs
+
+
+def _checked(episode: Episode) -> Episode:
+    """Columns that no mod reads pass through unparsed, so each task holds one episode to the schema."""
+    for fault in schema_faults(episode):
+        raise DataError(f"{fault}. If the dataset declares that key wrongly, drop it with drop_features")
+    return episode

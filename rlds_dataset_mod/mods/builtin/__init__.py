@@ -1,0 +1,1 @@
+"""The built-in mods, with one file for each subject."""

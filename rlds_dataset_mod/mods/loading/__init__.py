@@ -1,0 +1,1 @@
+"""Finds the mods that the user names, identifies them, and sends them to workers."""

@@ -1,1 +1,0 @@
-"""Plans a job, runs its tasks, and publishes the result."""

@@ -1,0 +1,111 @@
+"""`--preview`: each camera as the source stores it, beside what the new dataset will store."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.errors import DataError, ModError
+from rlds_dataset_mod.formats.source import Shard
+from rlds_dataset_mod.formats.tfds.example_store import ExampleStore, serialize
+from rlds_dataset_mod.images.sheet import Group, Tile
+from rlds_dataset_mod.mods.builtin.structure import RenameFeature
+from rlds_dataset_mod.mods.chain import Chain
+from rlds_dataset_mod.reports.frames import camera_name, cameras, episode_name, frame_tile
+
+_EPISODES = 3
+
+
+class CameraPair(NamedTuple):
+    before: Leaf | None
+    after: Leaf | None
+
+    def __str__(self) -> str:
+        return " renamed to ".join(dict.fromkeys(camera_name(leaf) for leaf in self if leaf))
+
+
+class _TracedEpisode(Episode):
+    """Remembers which steps of the source are left."""
+
+    source_steps: np.ndarray | None = None
+
+    def take_steps(self, steps: np.ndarray) -> None:
+        super().take_steps(steps)
+        self.source_steps = steps if self.source_steps is None else self.source_steps[steps]
+
+
+def camera_pairs(chain: Chain) -> list[CameraPair]:
+    """Follows each camera through the mods, so that one that takes another's name is not mistaken for it."""
+    keys = {leaf.key: leaf.key for leaf in cameras(chain.input)}
+    for stage in chain.stages:
+        pairs = getattr(stage.mod, "_pairs", []) if isinstance(stage.mod, RenameFeature) else ()
+        renamed = {old.key: new.key for old, new in pairs}
+        keys = {first: renamed.get(key, key) for first, key in keys.items()}
+        keys = {first: key for first, key in keys.items() if key in stage.output.leaves}
+    kept = [
+        CameraPair(leaf, chain.output.leaves.get(keys.get(leaf.key, ""))) for leaf in cameras(chain.input)
+    ]
+    return kept + [CameraPair(None, leaf) for leaf in cameras(chain.output) if leaf.key not in keys.values()]
+
+
+def compare_episodes(
+    chain: Chain,
+    pairs: list[CameraPair],
+    places: Iterable[tuple[Shard, int]],
+    seconds: float,
+    console: Console,
+) -> list[Group]:
+    """A few episodes that the mods keep; dropped ones only if `seconds` of looking finds none."""
+    kept: dict[tuple[str, int], Group] = {}
+    dropped: dict[tuple[str, int], Group] = {}
+    deadline, has_warned = time.monotonic() + seconds, False
+    for shard, number in places:
+        (stored,) = shard.read(number, number + 1)
+        try:
+            before = stored.open(chain.input)
+            traced = _TracedEpisode(
+                chain.input, shard.column_store(stored.content), shard.split, stored.index
+            )
+            result = next(chain.run(traced, chain.new_tallies()), None)
+            if result is not None or len(dropped) < _EPISODES:
+                group = Group(episode_name(before), list(_rows(pairs, before, result)))
+                (dropped if result is None else kept)[shard.split, stored.index] = group
+        except DataError as error:  # What becomes of it is for the run to decide, by --on_error.
+            if not has_warned:
+                console.warn(
+                    f"the preview passes over damage, first in {shard.where(stored.index)}: {error}."
+                )
+            has_warned = True
+        except ModError:
+            with stored.located():
+                raise
+        if len(kept) == _EPISODES or time.monotonic() > deadline:
+            break
+    if dropped and not kept:
+        console.warn("the mods dropped every episode that the preview tried.")
+    return [group for _, group in sorted((kept or dropped).items())]
+
+
+def _rows(pairs: list[CameraPair], before: Episode, result: Episode | None) -> Iterator[list[Tile]]:
+    after, old_step, new_step = None, before.num_steps // 2, 0
+    if result is not None:
+        # Read back from the bytes to be written, so that compression and every pending edit show.
+        after = Episode(result.schema, ExampleStore(b"".join(serialize(result))))
+        new_step = after.num_steps // 2
+        # A mod_dataset does not say which steps it kept; the middle of both is then the nearest.
+        if isinstance(result, _TracedEpisode) and result.source_steps is not None:
+            old_step = int(result.source_steps[new_step])
+    for old, new in pairs:
+        left, limits = (
+            frame_tile(before, old, old_step, "before: ") if old else (Tile(None, note="added"), None)
+        )
+        if after is None or new is None:
+            yield [left, Tile(None, note="episode dropped" if after is None else "dropped")]
+        else:
+            yield [left, frame_tile(after, new, new_step, "after: ", limits)[0]]

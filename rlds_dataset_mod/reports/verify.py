@@ -1,0 +1,191 @@
+"""Finds every fault of a dataset: files, counts, CRCs, checksums and, when asked, values."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.engine.cores import usable_cores
+from rlds_dataset_mod.engine.target import damaged_files
+from rlds_dataset_mod.engine.workers import run_tasks
+from rlds_dataset_mod.episodes.conformity import schema_faults
+from rlds_dataset_mod.episodes.leaf import Json
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, Checksummer, read_provenance
+from rlds_dataset_mod.formats.registry import open_source
+from rlds_dataset_mod.formats.source import Shard, Source
+from rlds_dataset_mod.formats.tfds.features_json import read_schema
+from rlds_dataset_mod.formats.tfds.folder import INFO_FILE, DatasetNotFound, find_dataset
+from rlds_dataset_mod.formats.tfds.shards import TfdsShard
+from rlds_dataset_mod.formats.tfds.source import open_folder
+from rlds_dataset_mod.records.framing import write_record
+from rlds_dataset_mod.reports.value_faults import WrongSizes, value_faults
+from rlds_dataset_mod.storage import Location, PathLike
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    folder: Location
+    shards: int
+    episodes: int
+    has_checksums: bool
+    faults: list[str]
+
+
+class _Piece(NamedTuple):
+    """Records start..stop of a shard. A piece with a `checksum` to meet is the whole shard."""
+
+    shard: Shard
+    start: int
+    stop: int
+    checksum: str | None
+
+    def __str__(self) -> str:
+        return str(self.shard.location)
+
+
+@dataclass
+class _Findings:
+    faults: list[str] = field(default_factory=list)
+    wrong_sizes: WrongSizes = field(default_factory=WrongSizes)
+
+
+def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console: Console) -> Verdict:
+    """Raises only if dataset_info.json, which says what there is to check, cannot be read."""
+    faults: list[str] = []
+    source = _open_despite_faults(dataset, faults)
+    shards = [shard for shards in source.splits.values() for shard in shards]
+    if missing := [shard for shard in shards if shard.size is None]:
+        faults.append(source.describe_missing(missing))
+    recorded = source.provenance["shards"] if source.provenance else {}
+    if source.provenance and all(isinstance(shard, TfdsShard) for shard in shards):
+        faults += _disagreements(source.folder, shards, recorded)
+    elif source.provenance:
+        changed = damaged_files(source.folder, source.provenance, (), reads_all=True)
+        faults += (f"{source.folder / name}: it is not the file that was written" for name in changed)
+    _warn_of_limits(source, deep, console)
+
+    n_workers = n_workers or usable_cores()
+    # Only decoding is slow enough for a shard to be worth sharing out.
+    cuts = -(-n_workers // len(shards)) if deep and shards else 1
+    pieces = [
+        piece
+        for shard in shards
+        if shard.size is not None
+        for piece in _pieces(shard, cuts, _entry(recorded, shard).get("checksum"))
+    ]
+    check = partial(_check, source.schema if source.schema.leaves else None, deep)
+    findings = {}
+
+    with (
+        console.progress(sum(piece.stop - piece.start for piece in pieces), "episodes") as advance,
+        closing(run_tasks(check, pieces, max(min(n_workers, len(pieces)), 1))) as results,
+    ):
+        for position, found in results:
+            findings[position] = found
+            advance(pieces[position].stop - pieces[position].start)
+    wrong_sizes = WrongSizes()
+    for _, found in sorted(findings.items()):
+        faults += found.faults
+        wrong_sizes.update(found.wrong_sizes)
+    return Verdict(
+        source.folder,
+        shards=len(shards),
+        episodes=sum(shard.episodes for shard in shards),
+        has_checksums=bool(recorded),
+        faults=list(dict.fromkeys([*faults, *wrong_sizes.describe()])),
+    )
+
+
+def _open_despite_faults(dataset: PathLike, faults: list[str]) -> Source:
+    def attempt(read: Callable[[Location], T], folder: Location) -> T | None:
+        try:
+            return read(folder)
+        except (RldsModError, OSError) as error:
+            faults.append(str(error))
+            return None
+
+    try:
+        folder = find_dataset(dataset)
+    except DatasetNotFound:
+        return open_source(dataset)
+    return open_folder(
+        folder, lambda at: attempt(read_schema, at) or Schema([]), partial(attempt, read_provenance)
+    )
+
+
+def _entry(recorded: Json, shard: Shard) -> Json:
+    entry = recorded.get(shard.location.name) if isinstance(shard, TfdsShard) else None
+    return entry if isinstance(entry, dict) else {}
+
+
+def _disagreements(folder: Location, shards: list[Shard], recorded: Json) -> Iterator[str]:
+    for name in sorted(recorded.keys() - {shard.location.name for shard in shards}):
+        yield f"{folder / name}: {PROVENANCE_FILE} lists it, but {INFO_FILE} does not"
+    for shard in shards:
+        if not isinstance(_entry(recorded, shard).get("checksum"), str):
+            yield f"{shard.location}: {PROVENANCE_FILE} has no checksum for it"
+
+
+def _warn_of_limits(source: Source, deep: bool, console: Console) -> None:
+    for split, shards in source.splits.items():
+        if not any(shard.episodes for shard in shards):
+            console.warn(f"split {split} has no episodes, and TFDS cannot read an empty split.")
+    for leaf in source.schema.leaves.values():
+        if deep and leaf.kind == "opaque":
+            console.warn(f"{leaf.key} is a {leaf.describe()}, whose values are not checked.")
+
+
+def _pieces(shard: Shard, cuts: int, checksum: object) -> list[_Piece]:
+    if isinstance(checksum, str):
+        return [_Piece(shard, 0, shard.episodes, checksum)]
+    cuts = max(min(cuts, shard.episodes), 1)
+    bounds = [shard.episodes * cut // cuts for cut in range(cuts + 1)]
+    return [_Piece(shard, start, stop, None) for start, stop in itertools.pairwise(bounds)]
+
+
+def _check(schema: Schema | None, deep: bool, piece: _Piece) -> _Findings:
+    findings = _Findings()
+    try:
+        if cause := piece.shard.unusable_because():
+            findings.faults.append(cause)
+        else:
+            _check_records(schema, deep, piece, findings)
+    except RldsModError as error:
+        findings.faults.append(str(error))
+    except OSError as error:
+        findings.faults.append(f"{piece.shard.location}: {error.strerror or error}")
+    return findings
+
+
+def _check_records(schema: Schema | None, deep: bool, piece: _Piece, findings: _Findings) -> None:
+    shard, checksummer, last_damage = piece.shard, Checksummer(), None
+    for stored in shard.read(piece.start, piece.stop):
+        if stored.damage:
+            if str(stored.damage) == last_damage:  # The file has ended; every later record says the same.
+                return
+            last_damage = str(stored.damage)
+            findings.faults.append(last_damage)
+            continue
+        if piece.checksum:
+            # Sound records, framed again, are the file's very bytes: no second read is needed.
+            write_record(checksummer, [stored.content])
+        # Without --deep, one episode of each piece shows whether the schema is that of the records.
+        if schema and (deep or stored.index == shard.first_index + piece.start):
+            episode = stored.open(schema)
+            findings.faults += (f"{stored.where}: {fault}" for fault in schema_faults(episode))
+            if deep:
+                findings.faults += value_faults(episode, stored.where, findings.wrong_sizes)
+    if piece.checksum and not last_damage and checksummer.checksum != piece.checksum:
+        findings.faults.append(
+            f"{shard.location}: its records are sound, but its checksum is {checksummer.checksum} where "
+            f"{PROVENANCE_FILE} has {piece.checksum} (it is not the file that was written)"
+        )
