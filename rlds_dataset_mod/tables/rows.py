@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.tables.formulas import unguard
 
 _SEPARATORS = "\t;,|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
@@ -22,13 +23,20 @@ class Row(NamedTuple):
     cells: list[str | None]  # None is a blank cell; only JSON can say "the empty text".
     is_header: bool = False  # Where the format says so.
 
+    @property
+    def filled(self) -> int:
+        return sum(cell is not None for cell in self.cells)
+
+    def cell(self, position: int) -> str | None:
+        return self.cells[position] if position < len(self.cells) else None
+
 
 def read_rows(text: str, name: str) -> list[Row]:
     """Without blank rows. `name` is the file's; its ending is a hint."""
     suffix = name.lower().rpartition(".")[2]
     is_json = "json" in suffix or (suffix not in ("csv", "tsv") and text.lstrip().startswith(("{", "[")))
-    rows = _json_rows(text) if is_json else _delimited_rows(text)
-    return [row for row in rows if any(cell is not None for cell in row.cells)]
+    rows = _json_rows(text, suffix in ("jsonl", "ndjson")) if is_json else _delimited_rows(text)
+    return [row for row in rows if row.filled]
 
 
 def _delimited_rows(text: str) -> list[Row]:
@@ -69,7 +77,7 @@ def _parse(text: str, separator: str, quoting: Any) -> Iterator[Row]:
     start = 1
     try:
         for cells in reader:
-            yield Row(f"line {start}", [cell.strip() or None for cell in cells])
+            yield Row(f"line {start}", [unguard(cell.strip()) or None for cell in cells])
             start = reader.line_num + 1
     except csv.Error as error:
         raise RldsModError(f'line {start} has a misplaced or unclosed " ({error})') from None
@@ -85,9 +93,10 @@ class _Object(list):
     """A JSON object's pairs: a dict would hide a name that is given twice."""
 
 
-def _json_rows(text: str) -> list[Row]:
+def _json_rows(text: str, has_one_a_line: bool) -> list[Row]:
     values = list(_json_values(text))
-    content: Any = values[0] if len(values) == 1 else values
+    is_record = has_one_a_line and all(isinstance(value, _Object) for value in values)
+    content: Any = values[0] if len(values) == 1 and not is_record else values
     # Exports often wrap their records, as in {"version": 2, "labels": [...]}.
     while isinstance(content, _Object):
         nested = [value for _, value in content if isinstance(value, list)]

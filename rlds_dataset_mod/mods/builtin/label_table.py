@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,8 +10,7 @@ from dataclasses import dataclass
 from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.storage import Location
-from rlds_dataset_mod.tables.rows import Row, read_rows
-from rlds_dataset_mod.tables.text import decode_table
+from rlds_dataset_mod.tables import Row, read_table
 
 _LABEL = r"((natural_)?language_)?instructions?|labels?|text|task|language"
 _OLD = re.compile(rf"(old|original)(_({_LABEL}))?|from|before")
@@ -35,19 +33,17 @@ def comparable(text: str) -> str:
 
 def read_label_table(file: Location, encoding: str | None, match: str | None, key: str | None) -> LabelTable:
     """`match` and `key` are the mod's parameters, which may head the columns."""
+    table = read_table(file, encoding, 'save it as UTF-8, or name its encoding, as in encoding="gbk"')
     try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise RldsModError(f"cannot read {file}: {error.strerror or error}.") from None
-    try:
-        text, guess = decode_table(data, encoding)
-        labels, blank = _labels(read_rows(text, file.name), _heading(match), _heading(key))
+        labels, blank = _labels(table.rows, _heading(match), _heading(key))
     except RldsModError as error:
         raise RldsModError(f"{file}: {error}.") from None
-    warnings = [guess] if guess else []
+    warnings = list(table.warnings)
     if blank:
-        warnings.append(f"ignoring {counted(len(blank), 'row')} without a new label: {listed(blank, 5)}")
-    return LabelTable(labels, hashlib.sha256(data).hexdigest()[:16], [f"{file}: {w}." for w in warnings])
+        warnings.append(
+            f"{file}: ignoring {counted(len(blank), 'row')} without a new label: {listed(blank, 5)}."
+        )
+    return LabelTable(labels, table.digest, warnings)
 
 
 def _heading(cell: str | None) -> str:
