@@ -14,6 +14,7 @@ from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.formats.sink import Sink
 from rlds_dataset_mod.formats.source import Shard, Source, Span
 from rlds_dataset_mod.storage import Location
+from rlds_dataset_mod.storage.json_files import digest
 
 Encode = Callable[[Episode], Any]
 
@@ -58,6 +59,10 @@ class Job:
     decide: Callable[[Scanner], Job] | None = None
     # Called with every receipt, in order, just before the dataset is published.
     before_publishing: Callable[[Sequence[Receipt]], None] = lambda receipts: None
+
+    @property
+    def digest(self) -> str:
+        return digest(self.identity)
 
     def tasks(self, spans: list[Span] | None = None) -> list[Task]:
         return make_tasks(self.spans if spans is None else spans, self.shards)

@@ -21,6 +21,7 @@ class Receipt:
     episodes_in: int
     source_stamp: str
     source_content: int = 0
+    job: str = ""  # A hash of the job's identity, since without working locks two jobs may share the folder.
     bytes_in: int = 0
     parts: list[Part] = field(default_factory=list)
     skipped: list[Json] = field(default_factory=list)

@@ -69,7 +69,7 @@ class _Run:
                 share = tasks[self.index :: self.count]
                 receipts = {
                     number: receipt
-                    for number, receipt in staging.sound_receipts(share).items()
+                    for number, receipt in staging.sound_receipts(job, share).items()
                     if self._may_keep(receipt)
                 }
                 pending = [task for task in share if task.number not in receipts]
@@ -114,7 +114,7 @@ class _Run:
             return
         job, options, console = self.job, self.options, self.console
         recipe = job.decide(Scan(options, console, self.staging)).recipe if job.decide else job.recipe
-        runner = TaskRunner(recipe, job.sink, self.staging)
+        runner = TaskRunner(recipe, job.sink, self.staging, job.digest)
         with closing(execute(runner, pending, options, console, self.staging, done)) as results:
             receipts.update((task.number, receipt) for task, receipt in results)
 
@@ -123,7 +123,7 @@ class _Run:
         finished = self.staging.finished_tasks() if self.count > 1 else set(receipts)
         if len(finished) == len(tasks):
             others = [task for task in tasks if task.number not in receipts]
-            receipts = receipts | (self.staging.sound_receipts(others) if others else {})
+            receipts = receipts | (self.staging.sound_receipts(job, others) if others else {})
             self._refuse_others_skips(receipts)
             if unsound := {task.number % self.count for task in others if task.number not in receipts}:
                 if summary := self._published_by_another():

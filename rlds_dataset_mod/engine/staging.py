@@ -121,16 +121,19 @@ class Staging:
         stems = (name.removesuffix(".json") for name in (self.folder / "receipts").listing())
         return {int(stem) for stem in stems if stem.isdecimal()}
 
-    def sound_receipts(self, tasks: Sequence[Task]) -> dict[int, Receipt]:
+    def sound_receipts(self, job: Job, tasks: Sequence[Task]) -> dict[int, Receipt]:
         """The receipts of those tasks whose work is intact and whose source has not changed since."""
-        finished, parts = self.finished_tasks(), self.parts.listing()
+        finished, parts, job_digest = self.finished_tasks(), self.parts.listing(), job.digest
 
         def load(task: Task) -> Receipt | None:
             try:
                 receipt = Receipt.from_json(json.loads(self._receipt_file(task.number).read_bytes()))
             except (FileNotFoundError, ValueError, KeyError, TypeError):
                 return None
-            return receipt if all(self._is_intact(part, parts) for part in receipt.parts) else None
+            is_ours = receipt.job in ("", job_digest)  # Release 0.1.0 did not note the job.
+            return (
+                receipt if is_ours and all(self._is_intact(part, parts) for part in receipt.parts) else None
+            )
 
         candidates = [task for task in tasks if task.number in finished]
         with ThreadPoolExecutor(PARALLEL_REQUESTS if self.target.is_remote else 1) as pool:

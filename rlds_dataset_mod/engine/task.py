@@ -20,9 +20,11 @@ class TaskRunner:
     recipe: PackedRecipe
     sink: Sink
     staging: Staging
+    job_digest: str
 
     def __call__(self, task: Task) -> Receipt:
         receipt = Receipt.for_task(task)
+        receipt.job = self.job_digest
         files: list[PartFiles] = []
         writers: dict[str, Callable[[Any], None]] = {}
         with ExitStack() as open_files:

@@ -5,13 +5,13 @@ import resource
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from rlds_dataset_mod import DataError, RldsModError, modify_dataset
+from tests.storage.buckets import wait_until
 from tests.support import command_line, folder_bytes, read_records, run_command, shard_paths, write_records
 
 # Logs each episode, and misbehaves at episode 6 while a file in CONTROL tells it to.
@@ -87,13 +87,6 @@ class Conversion:
         assert folder_bytes(self.output, "robot-*") == folder_bytes(fresh.path, "robot-*") != {}
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -156,10 +149,9 @@ def test_a_kill_at_every_step_of_an_overwrite_loses_nothing(robot, tmp_path):
         status = subprocess.run(
             [sys.executable, "-c", CRASHING_RUN, str(moment), *words], capture_output=True
         ).returncode
-        # Between the two renames, the old dataset waits in the staging folder.
-        assert folder_bytes(
-            output if output.exists() else output.parent / ".1.0.0.incomplete" / "replaced"
-        ) in (old, new)
+        # Between the two renames, the old dataset waits beside the target.
+        (survivor,) = [output] if output.exists() else output.parent.glob(".1.0.0.*.old")
+        assert folder_bytes(survivor) in (old, new)
         modify_dataset(target_dir=target_dir, mods="flip_images", **options)
         assert folder_bytes(output) == new
         assert [path.name for path in output.parent.iterdir()] == ["1.0.0"]

@@ -135,8 +135,8 @@ def test_deep_names_each_value_that_does_not_decode_or_fit(verify, robot_copy):
 
     shards = shard_paths(robot_copy)
     edit_record(shards[1], 1, damage)
+    assert verify(robot_copy)[0] == 0  # It holds only each shard's first episode to the schema.
     write_records(shards[2], [b"\xff not an example", *records_of(shards[2])[1:]])
-    assert verify(robot_copy)[0] == 0
     status, out = verify(robot_copy, "--deep")
     where = f"split train, shard {shards[1]}, episode 5"
     assert status == 1
