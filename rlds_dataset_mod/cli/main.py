@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from rlds_dataset_mod import __version__
-from rlds_dataset_mod.cli.options import warn_of_repeated_flags, with_switches_last
+from rlds_dataset_mod.cli.options import warn_of_repeated_flags, with_explicit_booleans
 from rlds_dataset_mod.cli.status import exit_status
 
 COMMANDS = {
@@ -44,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             command = importlib.import_module(f"rlds_dataset_mod.cli.{name.replace('-', '_')}")
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
-    arguments = parser.parse_args(with_switches_last(words))
+            words = with_explicit_booleans(words, subparser)
+    arguments = parser.parse_args(words)
     warn_of_repeated_flags(words, arguments)
     return exit_status(lambda: arguments.run(arguments))

@@ -31,6 +31,7 @@ _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0"
 
 
 def add_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
+    parser.set_defaults(boolean_flags=[f"--{flag.name}" for flag in FLAGS if flag.kind is bool])
     for name, default, kind, purpose in FLAGS:
         if name in without:
             continue
@@ -53,15 +54,13 @@ def _boolean(text: str) -> bool:
     return _BOOLEANS[text.lower()]
 
 
-def with_switches_last(words: Sequence[str]) -> list[str]:
-    """Puts `--quiet` after a following word that is no boolean, which argparse would take for its value."""
-    switches = {f"--{flag.name}" for flag in FLAGS if flag.kind is bool}
-    result = list(words)
-    for position in range(len(result) - 1):
-        word, following = result[position : position + 2]
-        if word in switches and not following.startswith("-") and following.lower() not in _BOOLEANS:
-            result[position : position + 2] = following, word
-    return result
+def with_explicit_booleans(words: Sequence[str], parser: argparse.ArgumentParser) -> list[str]:
+    """Spells `--quiet NAME` as `--quiet=true NAME`, or argparse would take the name for the flag's value."""
+    booleans = parser.get_default("boolean_flags") or ()
+    return [
+        f"{word}=true" if word in booleans and following.lower() not in _BOOLEANS else word
+        for word, following in zip(words, [*words[1:], ""], strict=False)
+    ]
 
 
 def warn_of_repeated_flags(words: Sequence[str], parsed: Any) -> None:
