@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from rlds_dataset_mod.console import Console, counted
 from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.formats.slices import chosen_ranges
 from rlds_dataset_mod.formats.source import Extent, Shard, Source, Span
 from rlds_dataset_mod.storage import PARALLEL_REQUESTS
 
@@ -15,7 +16,7 @@ from rlds_dataset_mod.storage import PARALLEL_REQUESTS
 @dataclass(frozen=True)
 class Selection:
     shards: dict[str, list[Shard]]  # Those to read, for every chosen split.
-    extents: list[Extent]
+    extents: list[Extent]  # In order. Each lies in one shard, and may start or end inside it.
     left_out: list[str]  # Names of the shards that --allow_missing_shards passed over.
 
     def indexes(self, split: str) -> list[int]:
@@ -30,30 +31,30 @@ def select_episodes(
     max_episodes: int | None = None,
     allow_missing_shards: bool = False,
 ) -> Selection:
-    splits = source.choose_splits(split_names)
-    everything = [shard for shards in splits.values() for shard in shards]
-    with ThreadPoolExecutor(PARALLEL_REQUESTS if source.folder.is_remote else 1) as pool:
+    """`split_names` may hold TFDS's slices, such as "train[:10%]". `max_episodes` counts within them."""
+    ranges = chosen_ranges(source, split_names)
+    everything = [shard for split in ranges for shard in source.splits[split]]
+    is_remote = any(shard.location.is_remote for shard in everything)
+    with ThreadPoolExecutor(PARALLEL_REQUESTS if is_remote else 1) as pool:
         failed_downloads = dict(
             zip(everything, pool.map(lambda shard: shard.unusable_because(), everything), strict=True)
         )
-    chosen: dict[str, list[Shard]] = {split: [] for split in splits}
+    chosen: dict[str, list[Shard]] = {split: [] for split in ranges}
     extents, unusable = [], []
-    for split, shards in splits.items():
-        wanted = max_episodes or sum(shard.episodes for shard in shards)
-        for shard in shards:
+    for split, in_split in ranges.items():
+        wanted = max_episodes or source.count(split)
+        for shard in source.splits[split]:
             if not shard.episodes and shard.size:
                 list(shard.read(0, 0))  # No task reads it; this fails if it holds records after all.
-            count = min(wanted, shard.episodes)
+            spans = _spans_in(shard, in_split, wanted)
             is_usable = shard.size is not None and not failed_downloads[shard]
-            if count and is_usable:
-                span = Span(split, shard.first_index, shard.first_index + count)
+            if spans and is_usable:
                 chosen[split].append(shard)
-                extents.append(
-                    Extent(span, (shard.size or 0) * count / shard.episodes, source.folder.is_remote)
-                )
-            elif count:
+                extents += (_extent(shard, span) for span in spans)
+            elif spans:
                 unusable.append(shard)
-            wanted -= count if is_usable or not allow_missing_shards else 0
+            if is_usable or not allow_missing_shards:
+                wanted -= sum(span.stop - span.start for span in spans)
     if unusable and not (allow_missing_shards and extents):
         missing = [shard for shard in unusable if shard.size is None]
         lines = [source.describe_missing(missing)] if missing else []
@@ -63,7 +64,7 @@ def select_episodes(
             lines.append("To convert the other shards, add --allow_missing_shards.")
         raise RldsModError("\n".join(lines))
     if not extents:
-        raise RldsModError(f"{source.folder} has no episodes in {listed(splits)}.")
+        raise RldsModError(f"{source.folder} has no episodes in {listed(ranges)}.")
     if unusable:
         console.warn(
             f"leaving out {counted(len(unusable), 'missing shard')} with "
@@ -71,3 +72,20 @@ def select_episodes(
             f"{listed((failed_downloads[shard] or shard.location.name for shard in unusable), 5, '; ')}."
         )
     return Selection(chosen, extents, [shard.location.name for shard in unusable])
+
+
+def _spans_in(shard: Shard, ranges: Sequence[range], most: int) -> list[Span]:
+    """The first `most` episodes of `shard` that lie in `ranges`."""
+    spans = []
+    for chosen in ranges:
+        start = max(chosen.start, shard.first_index)
+        stop = min(chosen.stop, shard.first_index + shard.episodes, start + most)
+        if start < stop:
+            spans.append(Span(shard.split, start, stop))
+            most -= stop - start
+    return spans
+
+
+def _extent(shard: Shard, span: Span) -> Extent:
+    size = (shard.size or 0) * (span.stop - span.start) / shard.episodes
+    return Extent(span, size, shard.location.is_remote)

@@ -18,6 +18,7 @@ from rlds_dataset_mod.formats.options import FormatOptions
 from rlds_dataset_mod.formats.registry import make_sink, open_source
 from rlds_dataset_mod.formats.selection import Selection, select_episodes
 from rlds_dataset_mod.formats.sink import Sink
+from rlds_dataset_mod.formats.slices import slices_in
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.formats.stored_sizes import with_stored_sizes
 from rlds_dataset_mod.jobs.holdout import TRAIN, VALIDATION, Holdout
@@ -175,6 +176,7 @@ def request_identity(mods: list[Json], plugins: list[Plugin], options: Options) 
     identity = {
         "mods": mods,
         "plugins": [plugin.digest for plugin in plugins],
+        "slices": slices_in(options.splits),
         "max_episodes": options.max_episodes,
         "output_name": options.output_name,
         "val_fraction": options.val_fraction,

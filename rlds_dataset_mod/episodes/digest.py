@@ -1,0 +1,63 @@
+"""A hash that is equal for episodes with equal values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import xxhash
+
+from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import STRING, Leaf
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.records.framing import Buffer
+
+
+def compared_leaves(schema: Schema) -> list[Leaf]:
+    """The steps, since copies usually differ in a path or an id. Without steps, every feature."""
+    readable = [leaf for leaf in schema.leaves.values() if leaf.kind != "opaque"]
+    return [leaf for leaf in readable if leaf.per_step] or readable
+
+
+def episode_digest(
+    episode: Episode, leaves: Iterable[Leaf] | None = None, with_image_edits: bool = False
+) -> bytes:
+    """16 bytes, over `leaves` or else `compared_leaves`.
+
+    An encoded image counts by its stored bytes and is not decoded. Edits that are pending on it are
+    ignored unless `with_image_edits`, because the same edits of equal images give equal images.
+    """
+    chosen = compared_leaves(episode.schema) if leaves is None else leaves
+    return columns_digest(
+        (episode.column(leaf) for leaf in sorted(chosen, key=lambda leaf: leaf.key)), with_image_edits
+    )
+
+
+def columns_digest(columns: Iterable[Column], with_image_edits: bool = False) -> bytes:
+    hasher = xxhash.xxh3_128()
+    for column in columns:
+        for piece in _pieces(column, with_image_edits):
+            hasher.update(len(piece).to_bytes(8, "little"))
+            hasher.update(piece)
+    return hasher.digest()
+
+
+def _pieces(column: Column, with_image_edits: bool) -> Iterator[Buffer]:
+    yield str([len(column.items), *(lengths.tolist() for lengths in column.row_lengths)]).encode()
+    if column.leaf.is_blob:
+        for cell in column.cells():
+            is_encoded_image = cell.leaf.kind == "image" and isinstance(cell.stored, bytes | memoryview)
+            if is_encoded_image and not (with_image_edits and cell.edits):
+                yield memoryview(cell.stored)
+            else:
+                yield from _array_pieces(cell.value())
+    else:
+        values = column.flat_values()
+        for array in [values] if isinstance(values, np.ndarray) else values:
+            yield from _array_pieces(array)
+
+
+def _array_pieces(array: np.ndarray) -> Iterator[Buffer]:
+    yield str(array.shape).encode()
+    yield from array.flat if array.dtype == STRING else [array.tobytes()]
