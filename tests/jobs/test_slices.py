@@ -34,21 +34,15 @@ def test_slices_name_the_episodes_that_tfds_reads(numbered):
     ]
     for split, selector in itertools.product(splits, selectors):
         text = f"{split}[{selector}]"
-        firsts = dict(
-            zip(map(str, splits[split].filepaths), np.cumsum([0, *splits[split].shard_lengths]), strict=False)
-        )
         try:
-            expected = [
-                firsts[part.filename] + part.skip + n
-                for part in splits[text].file_instructions
-                for n in range(part.num_examples)
-            ]
+            (resolved,) = tfds.core.ReadInstruction.from_spec(text).to_absolute(splits)
+            expected = list(range(splits[split].num_examples))[resolved.from_ : resolved.to]
         except ValueError:
             expected = []
         if expected:
             assert select_episodes(source, Console(), [text]).indexes(split) == expected, text
         else:
-            with pytest.raises(RldsModError, match="holds none|reaches past"):
+            with pytest.raises(RldsModError, match=r"holds none|reaches past"):
                 select_episodes(source, Console(), [text])
 
 
