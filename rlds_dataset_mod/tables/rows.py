@@ -15,6 +15,7 @@ from rlds_dataset_mod.tables.formulas import unguard
 
 _SEPARATORS = "\t;,|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+_OUTER_NAME = "(key)"  # Heads the outer names of {"a": {...}, "b": {...}}.
 _JSON_SPACE = re.compile(r"\s*")
 
 
@@ -89,43 +90,31 @@ def _evenness(rows: list[Row]) -> tuple[int, int]:
     return widths.total(), max(widths.values(), default=0)
 
 
-class _Object(list):
+class _Pairs(list):
     """A JSON object's pairs: a dict would hide a name that is given twice."""
 
 
 def _json_rows(text: str, has_one_a_line: bool) -> list[Row]:
     values = list(_json_values(text))
-    is_record = has_one_a_line and all(isinstance(value, _Object) for value in values)
+    is_record = has_one_a_line and all(isinstance(value, _Pairs) for value in values)
     content: Any = values[0] if len(values) == 1 and not is_record else values
-    # Exports often wrap their records, as in {"version": 2, "labels": [...]}.
-    while isinstance(content, _Object):
-        nested = [value for _, value in content if isinstance(value, list)]
-        if len(nested) != 1 or not _is_wrapped_table(nested[0], is_alone=len(content) == 1):
-            break
-        content = nested[0]
-    if isinstance(content, _Object):
-        if not content or not all(isinstance(value, _Object) for _, value in content):
+    if isinstance(content, _Pairs):
+        if not content or not all(isinstance(value, _Pairs) for _, value in content):
             return [Row(f"entry {n}", _cells(f"entry {n}", pair)) for n, pair in enumerate(content, 1)]
-        content = [_Object([("", name), *fields]) for name, fields in content]
+        content = [_Pairs([(_OUTER_NAME, name), *fields]) for name, fields in content]
     if not isinstance(content, list) or not all(isinstance(item, list) for item in content):
         raise RldsModError('it should hold {"old": "new", ...}, or a list of pairs or of objects')
-    names = list(dict.fromkeys(name for item in content if isinstance(item, _Object) for name, _ in item))
-    rows = [Row("the names", list(names), is_header=True)]
+    names = list(dict.fromkeys(name for item in content if isinstance(item, _Pairs) for name, _ in item))
+    rows = [Row("its names", list(names), is_header=True)]
     for number, item in enumerate(content, 1):
-        cells = list(map(dict(item).get, names)) if isinstance(item, _Object) else item
+        cells = list(map(dict(item).get, names)) if isinstance(item, _Pairs) else item
         rows.append(Row(f"entry {number}", _cells(f"entry {number}", cells)))
     return rows
 
 
-def _is_wrapped_table(value: list, is_alone: bool) -> bool:
-    if isinstance(value, _Object):
-        return is_alone and len(value) > 1
-    return bool(value) and all(isinstance(item, list) for item in value)
-
-
 def _json_values(text: str) -> Iterator[Any]:
     """One value, or one a line. Numbers stay as they were written."""
-    decoder = json.JSONDecoder(object_pairs_hook=_Object, parse_int=str, parse_float=str)
+    decoder = json.JSONDecoder(object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
     position = 0
     try:
         while (position := _JSON_SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]

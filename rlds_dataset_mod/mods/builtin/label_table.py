@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rlds_dataset_mod.console import counted
-from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 from rlds_dataset_mod.storage import Location
-from rlds_dataset_mod.tables import Row, read_table
+from rlds_dataset_mod.tables import Row, Table, heading, read_table
 
 _LABEL = r"((natural_)?language_)?instructions?|labels?|text|task|language"
-_OLD = re.compile(rf"(old|original)(_({_LABEL}))?|from|before")
-_NEW = re.compile(rf"new(_({_LABEL}))?|to|after")
-_OTHER_HEADING = re.compile(rf"{_LABEL}|(episode_)?id|(file_)?path")
+_OLD = rf"(old|original)(_({_LABEL}))?|from|before"
+_NEW = rf"new(_({_LABEL}))?|to|after"
+_KNOWN_HEADING = re.compile(rf"{_OLD}|{_NEW}|{_LABEL}|(episode_)?id|(file_)?path")
 _MAX_TITLE_ROWS = 10
 
 
 @dataclass(frozen=True)
 class LabelTable:
     labels: dict[str, str]  # By the `comparable` form of the value to look up.
+    above_header: set[str]  # The values that only rows above the header give.
     digest: str
+    choice: str  # Which columns are used.
     warnings: list[str]
+
+
+class _Columns(NamedTuple):
+    lookup: int
+    label: int
+    width: int
+    rivals: tuple[int, ...] = ()  # Other columns that could be meant for the label.
 
 
 def comparable(text: str) -> str:
@@ -31,115 +40,129 @@ def comparable(text: str) -> str:
     return unicodedata.normalize("NFC", re.sub(r"\s", " ", text.strip()))
 
 
-def read_label_table(file: Location, encoding: str | None, match: str | None, key: str | None) -> LabelTable:
-    """`match` and `key` are the mod's parameters, which may head the columns."""
+def read_label_table(
+    file: Location, encoding: str | None, match: str | None, key: str | None, column: str | None = None
+) -> LabelTable:
+    """`match`, `key` and `column` are the mod's parameters, which may head the columns."""
     table = read_table(file, encoding, 'save it as UTF-8, or name its encoding, as in encoding="gbk"')
     try:
-        labels, blank = _labels(table.rows, _heading(match), _heading(key))
+        return _label_table(table, heading(match), heading(key), column)
     except RldsModError as error:
         raise RldsModError(f"{file}: {error}.") from None
-    warnings = list(table.warnings)
-    if blank:
-        warnings.append(
-            f"{file}: ignoring {counted(len(blank), 'row')} without a new label: {listed(blank, 5)}."
+
+
+def _label_table(table: Table, match: str, key: str, column: str | None) -> LabelTable:
+    header = _header(table.rows, match, key, heading(column))
+    body, above, warnings = table.rows, [], []
+    if header is None:
+        if column is not None:
+            raise RldsModError(f"it has no header with a column {column!r}")
+        columns = _first_two_columns(body)
+        choice = (
+            f"has no header: looking up column {columns.lookup + 1}, labels from column {columns.label + 1}"
         )
-    return LabelTable(labels, table.digest, warnings)
-
-
-def _heading(cell: str | None) -> str:
-    return re.sub(r"\W+", "_", (cell or "").rpartition("/")[2].lower()).strip("_")
-
-
-def _labels(rows: list[Row], match: str, key: str) -> tuple[dict[str, str], list[str]]:
-    header, body = _header_and_body(rows, match, key)
-    lookup, label, width = _columns(header, body, match, key)
-    labels: dict[str, str] = {}
-    places: dict[str, str] = {}
-    blank = []
-    for row in body:
-        cells = [*row.cells, *[None] * width]
-        if any(cells[width:]):
-            raise _too_many_cells(row)
-        value, text = comparable(cells[lookup] or ""), cells[label]
-        if text is None:
-            blank += [] if value.startswith("#") else [row.where]
-        elif re.search("[\ud800-\udfff]", value + text):
-            raise RldsModError(f"{row.where} holds half of a Unicode surrogate pair")
-        elif labels.setdefault(value, text) != text:
-            raise RldsModError(f"{places[value]} and {row.where} give {value!r} different labels")
-        else:
-            places.setdefault(value, row.where)
+    else:
+        start = body.index(header)
+        above = [row for row in body[:start] if row.filled > 1]  # A title fills one cell.
+        body = [row for row in body[start + 1 :] if row.cells != header.cells]  # Joined files repeat it.
+        columns = _named_columns(header, body, match, key, column)
+        choice = (
+            f"is headed by {header.where}: looking up {_name(header, columns.lookup)}, "
+            f"labels from {_name(header, columns.label)}"
+        )
+        if columns.rivals:
+            warnings.append(
+                f"taking the new labels from {_name(header, columns.label)}, not from "
+                f"{listed(_name(header, rival) for rival in columns.rivals)}; choose with column="
+            )
+        # What looks like the header of two columns may be one more row of a table that has none.
+        if above and (columns != (0, 1, 2, ()) or any(any(row.cells[2:]) for row in above)):
+            warnings.append(f"ignoring {listed(row.where for row in above)}, above the header")
+            above = []
+    labels = _labels([*above, *body], columns)
+    if blank := [row.where for row in body if row.cell(columns.label) is None]:
+        warnings.append(f"ignoring {counted(len(blank), 'row')} without a new label: {listed(blank, 5)}")
+    only_above = labels.keys() - _labels(body, columns).keys() if above else set()
     if not labels:
         raise _no_rows()
-    return labels, blank
+    warnings = [*table.warnings, *(f"{table.file}: {warning}." for warning in warnings)]
+    return LabelTable(labels, only_above, table.digest, f"{table.file.name} {choice}.", warnings)
 
 
-def _header_and_body(rows: list[Row], match: str, key: str) -> tuple[list[str] | None, list[Row]]:
-    """A header of other words stays in the body, where it matches nothing: no real row is ever lost."""
+def _labels(rows: list[Row], columns: _Columns) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    places: dict[str, str] = {}
+    for row in rows:
+        if any(row.cells[columns.width :]):
+            raise RldsModError(
+                f"{row.where} has {row.filled} cells, which is too many. Put quotes around a text that holds "
+                "the separator; or, for more columns, add a header that calls the label's column `new`"
+            )
+        value, text = comparable(row.cell(columns.lookup) or ""), row.cell(columns.label)
+        if text is None:
+            continue
+        if re.search("[\ud800-\udfff]", value + text):
+            raise RldsModError(f"{row.where} holds half of a Unicode surrogate pair")
+        if labels.setdefault(value, text) != text:
+            raise RldsModError(f"{places[value]} and {row.where} give {value!r} different labels")
+        places.setdefault(value, row.where)
+    return labels
+
+
+def _header(rows: list[Row], match: str, key: str, column: str) -> Row | None:
+    """A header in unknown words stays among the rows, where it matches nothing and is reported."""
     is_first = True
-    for position, row in enumerate(rows[:_MAX_TITLE_ROWS]):
-        names = list(map(_heading, row.cells))
-        known = [
-            name
-            for name in filter(None, names)
-            if name in (match, key) or any(p.fullmatch(name) for p in (_OLD, _NEW, _OTHER_HEADING))
-        ]
-        starts_as_header = is_first and known and _filled(row) > (1 if known[0] == match else 2)
-        if row.is_header or len(known) > 1 or starts_as_header:
-            return names, [later for later in rows[position + 1 :] if later.cells != row.cells]
-        is_first = is_first and _filled(row) < 2
-    return None, rows
+    for row in rows[:_MAX_TITLE_ROWS]:
+        names = filter(None, map(heading, row.cells))
+        known = [name for name in names if name in (match, key, column) or _KNOWN_HEADING.fullmatch(name)]
+        # One known word is enough in the first full row, unless that could be a pair of texts.
+        starts_as_header = is_first and known and row.filled > (1 if known[0] == match else 2)
+        if row.is_header or len(known) > 1 or starts_as_header or column in known:
+            return row
+        is_first = is_first and row.filled < 2
+    return None
 
 
-def _columns(header: list[str] | None, body: list[Row], match: str, key: str) -> tuple[int, int, int]:
-    """The positions of the value to look up and of the new label, and the table's width."""
-    if header is None:
-        full = [row for row in body if _filled(row) > 1]
-        if not full:
-            return 0, 1, 2
-        first, second, *_ = (position for position, cell in enumerate(full[0].cells) if cell is not None)
-        return first, second, second + 1
-    used = [
-        position
-        for position, name in enumerate(header)
-        if name or any(row.cells[position : position + 1] not in ([], [None]) for row in body)
-    ]
+def _first_two_columns(rows: list[Row]) -> _Columns:
+    cells = next((row.cells for row in rows if row.filled > 1), ["", ""])
+    first, second, *_ = (position for position, cell in enumerate(cells) if cell is not None)
+    return _Columns(first, second, second + 1)
+
+
+def _named_columns(header: Row, body: list[Row], match: str, key: str, column: str | None) -> _Columns:
+    names = list(map(heading, header.cells))
+    used = [p for p, name in enumerate(names) if name or any(row.cell(p) is not None for row in body)]
     # pandas writes its row numbers as a first column without a name.
-    if len(used) > 2 and not header[used[0]] and _counts_rows(body, used[0]):
+    if len(used) > 2 and not names[used[0]] and all((row.cell(used[0]) or "").isdecimal() for row in body):
         del used[0]
-
-    def named(patterns: Sequence[str | re.Pattern[str]], among: list[int]) -> list[int]:
-        hits = ([p for p in among if re.fullmatch(pattern, header[p])] for pattern in patterns if pattern)
-        return next(filter(None, hits), [])
-
     if len(used) < 2:
         raise _no_rows()
-    not_new = [position for position in used if not _NEW.fullmatch(header[position])]
-    lookup = (named([match or _OLD], used) or not_new or used)[0]
+
+    def named(pattern: str, among: list[int]) -> list[int]:
+        return [position for position in among if pattern and re.fullmatch(pattern, names[position])]
+
+    if column is None:
+        marked = named(_NEW, used)
+    elif not (marked := [p for p in used if header.cells[p] == column] or named(heading(column), used)):
+        known = list(filter(None, header.cells))
+        raise RldsModError(f"it has no column {column!r}.{suggestion(column, known)} It has: {listed(known)}")
+    unmarked = [position for position in used if position not in marked] or used
+    lookup = (named(match or _OLD, used if column is None else unmarked) or unmarked)[0]
     others = [position for position in used if position != lookup]
-    labels = others if len(others) == 1 else named([_NEW, key, _LABEL], others)
+    marked = [position for position in marked if position != lookup]
+    labels = others if len(others) == 1 else marked or named(key, others) or named(_LABEL, others)
     if len(labels) != 1:
         raise RldsModError(
-            f"it is unclear which of the columns {listed(header[p] or '(unnamed)' for p in others)} holds "
-            "the new label; call that one `new`"
+            f"it is unclear which of the columns {listed(_name(header, p) for p in others)} holds the new "
+            "label; choose with column="
         )
-    return lookup, labels[0], used[-1] + 1
+    rivals = [] if marked else [p for p in others if p not in labels and p not in named(_OLD, others)]
+    return _Columns(lookup, labels[0], used[-1] + 1, tuple(rivals))
 
 
-def _counts_rows(body: list[Row], position: int) -> bool:
-    return all("".join(filter(None, row.cells[position : position + 1])).isdecimal() for row in body)
-
-
-def _filled(row: Row) -> int:
-    return sum(cell is not None for cell in row.cells)
+def _name(header: Row, position: int) -> str:
+    return repr(header.cells[position]) if header.cells[position] else f"column {position + 1}"
 
 
 def _no_rows() -> RldsModError:
     return RldsModError("it has no row with both a value to look up and a new label")
-
-
-def _too_many_cells(row: Row) -> RldsModError:
-    return RldsModError(
-        f"{row.where} has {_filled(row)} cells, which is too many. Put quotes around a text that holds the "
-        "separator; or, for more columns, add a header that calls the label's column `new`"
-    )

@@ -22,12 +22,13 @@ _LANGUAGE_EMBEDDING = re.compile(r"(?=.*embed).*(lang|instruction|text|task)", r
 # Spreadsheets and pandas write 7 as 007 or 7.0.
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,20})([.,]0{1,2})?")
 # Keys of the tally. The last two are followed by the value that was looked up.
-_MATCHED, _PARTLY_MATCHED, _UNMATCHED, _USED, _MISSED = "matched", "partly", "unmatched", "used:", "missed:"
+_CHANGED, _PARTLY_CHANGED, _SAME, _UNMATCHED = "matched", "partly", "same", "unmatched"
+_USED, _MISSED = "used:", "missed:"
 _EXAMPLES = 5
 
 
 class RelabelLanguage(NumpyMod):
-    """Replaces instructions from a CSV, TSV or JSON file, whose first column holds values of `match`."""
+    """Replaces instructions from a table, which has the values of `match` and the new text in `column`."""
 
     _depends_on_image_sizes = False
 
@@ -37,13 +38,17 @@ class RelabelLanguage(NumpyMod):
         match: str | None = None,
         key: str | None = None,
         encoding: str | None = None,
+        column: str | None = None,
     ) -> None:
         self._file, self._match, self._key = locate(file), match, key
         # Read here and only here, so that workers need no file and all of them see the same labels.
-        self._table = read_label_table(self._file, encoding, match, key)
+        self._table = read_label_table(self._file, encoding, match, key, column)
 
     def _inputs(self) -> object:
         return self._table.digest
+
+    def _method(self) -> str | None:
+        return "rows above the header are read" if self._table.above_header else None
 
     def prepare(self, schema: Schema) -> Schema:
         target = self._target = schema.leaf(self._key) if self._key else _instruction_leaf(schema)
@@ -54,7 +59,15 @@ class RelabelLanguage(NumpyMod):
             raise RldsModError(f"match: {lookup.key} is {lookup.describe()}, not one text or whole number.")
         if lookup.per_step and not target.per_step:
             raise RldsModError(f"match: {lookup.key} has a value for each step, but {target.key} has one.")
-        self._labels = self._table.labels if lookup.is_text else self._by_number(lookup)
+        left_out = self._table.above_header if self._follows_first_release else ()
+        labels = {value: label for value, label in self._table.labels.items() if value not in left_out}
+        self._labels = labels if lookup.is_text else self._by_number(labels, lookup)
+        self._notes.append(self._table.choice)
+        if left_out:
+            self.warn(
+                f"the job was begun by release 0.1.0, which ignores the rows above the header: "
+                f"{listed(map(repr, sorted(left_out)))}. To use them, convert to another --target_dir."
+            )
         for warning in self._table.warnings:
             self.warn(warning)
         if stale := [key for key in schema.leaves if _LANGUAGE_EMBEDDING.match(key)]:
@@ -64,9 +77,9 @@ class RelabelLanguage(NumpyMod):
             )
         return schema
 
-    def _by_number(self, lookup: Leaf) -> dict[str, str]:
+    def _by_number(self, by_text: dict[str, str], lookup: Leaf) -> dict[str, str]:
         labels: dict[str, str] = {}
-        for value, label in self._table.labels.items():
+        for value, label in by_text.items():
             number = _WHOLE_NUMBER.fullmatch(value)
             if labels.setdefault(str(int(number[1])) if number else value, label) != label:
                 raise RldsModError(f"{self._file}: the number {value} is given two different labels.")
@@ -83,25 +96,36 @@ class RelabelLanguage(NumpyMod):
         labels = {
             item: self._labels[value].encode() for item, value in values.items() if value in self._labels
         }
-        tally[_UNMATCHED if not labels else _MATCHED if len(labels) == len(values) else _PARTLY_MATCHED] += 1
         tally.update({(_USED if item in labels else _MISSED) + value for item, value in values.items()})
-        if labels:
-            texts = np.array(episode.column(self._target).flat_values())
-            if not self._lookup.per_step:
-                stored *= len(texts)
-            if len(stored) != len(texts):
-                raise DataError(
-                    f"{self._lookup.key} has {len(stored)} steps, but {self._target.key} has {len(texts)}"
-                )
-            texts[:] = [labels.get(item, old) for item, old in zip(stored, texts, strict=True)]
-            episode.put(self._target, Column(self._target, texts))
+        if not labels:
+            tally[_UNMATCHED] += 1
+            return True
+        texts = np.array(episode.column(self._target).flat_values())
+        if not self._lookup.per_step:
+            stored *= len(texts)
+        if len(stored) != len(texts):
+            raise DataError(
+                f"{self._lookup.key} has {len(stored)} steps, but {self._target.key} has {len(texts)}"
+            )
+        new_texts = [labels.get(item, old) for item, old in zip(stored, texts, strict=True)]
+        changes = sum(new != old for new, old in zip(new_texts, texts, strict=True))
+        tally[_SAME if not changes else _CHANGED if changes == len(texts) else _PARTLY_CHANGED] += 1
+        texts[:] = new_texts
+        episode.put(self._target, Column(self._target, texts))
         return True
 
+    def _final_warnings(self, tally: Tally) -> list[str]:
+        if tally[_CHANGED] or tally[_PARTLY_CHANGED]:
+            return []
+        cause = "the labels are the old texts; see column=" if tally[_SAME] else "no row matched; see match="
+        return [f"no instruction changed, because {cause}"]
+
     def _report(self, tally: Tally) -> list[str]:
-        relabelled, partly = tally[_MATCHED] + tally[_PARTLY_MATCHED], tally[_PARTLY_MATCHED]
+        partly = tally[_PARTLY_CHANGED]
         lines = [
-            f"relabelled {counted(relabelled, 'episode')}"
+            f"relabelled {counted(tally[_CHANGED] + partly, 'episode')}"
             + f" ({partly:,} of them on some steps only)" * bool(partly)
+            + f"; {tally[_SAME]:,} had the new text already" * bool(tally[_SAME])
             + f"; {tally[_UNMATCHED]:,} matched no row and kept their text" * bool(tally[_UNMATCHED])
         ]
         if missed := [

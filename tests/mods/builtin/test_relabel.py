@@ -102,6 +102,58 @@ def test_keys_that_cannot_work_fail_before_any_work(robot, modify, table, conten
         modify(robot, [RelabelLanguage(table(content), **parameters)])
 
 
+def test_the_columns_are_named_and_only_real_changes_count(robot, modify, table, capsys):
+    file = table("id,instruction,corrected_instruction\n1,task 1,wave\n2,task 2,task 2\n")
+    modify(robot, [RelabelLanguage(file, match="id")], splits="train")
+    printed = capsys.readouterr()
+    assert "looking up 'id', labels from 'instruction'" in printed.out
+    assert "relabelled 0 episodes; 2 had the new text already; 10 matched no row" in printed.out
+    assert "not from 'corrected_instruction'; choose with column=" in printed.err
+    assert "no instruction changed" in printed.err
+    folder = modify(
+        robot, [RelabelLanguage(file, match="id", column="Corrected instruction")], splits="train"
+    )
+    assert texts(folder)[1:3] == [["wave"] * 3, ["task 2"] * 3]
+    printed = capsys.readouterr()
+    assert "relabelled 1 episode; 1 had the new text already" in printed.out and "Warning" not in printed.err
+
+
+@pytest.mark.parametrize("ids", [["Lab+5d05+2023"], ["7", "8"]])
+def test_a_column_of_nested_json_as_droid_has_it(table, ids):
+    fields = ["language_instruction1", "language_instruction2", "language_instruction3"]
+    file = locate(
+        table(json.dumps({id: {field: field[-1] + id for field in fields} for id in ids}), "a.json")
+    )
+    read = read_label_table(file, None, "episode_id", None, "language_instruction2")
+    assert (read.labels, read.warnings) == ({id: f"2{id}" for id in ids}, [])
+    with pytest.raises(
+        RldsModError, match=r"'language_instruction3' holds the new label; choose with column="
+    ):
+        read_label_table(file, None, "episode_id", None)
+    with pytest.raises(RldsModError, match=r"no column 'language_instruction_2'\. Did you mean"):
+        read_label_table(file, None, "episode_id", None, "language_instruction_2")
+
+
+def test_a_guessed_column_warns_of_the_others(table):
+    file = locate(table("file_path,label,caption\n/a,1,wave\n"))
+    assert "from 'label', not from 'caption'" in read_label_table(file, None, "file_path", None).warnings[0]
+    assert read_label_table(file, None, "file_path", None, "caption").labels == {"/a": "wave"}
+    with pytest.raises(RldsModError, match="no header with a column 'caption'"):
+        read_label_table(locate(table("a,b\n")), None, None, None, "caption")
+
+
+def test_rows_above_what_looks_like_a_header_are_used_or_reported(robot, modify, table, capsys):
+    mod = RelabelLanguage(table("task 0,a\ntask 1,b\ntask,instruction\ntask 2,c\n"))
+    assert [steps[0] for steps in texts(modify(robot, [mod]))[:4]] == ["a", "b", "c", "task 3"]
+    assert "is headed by line 3" in capsys.readouterr().out
+    assert mod._method()
+    mod._follows_first_release = True
+    assert [steps[0] for steps in texts(modify(robot, [mod]))[:3]] == ["task 0", "task 1", "c"]
+    assert "ignores the rows above the header: 'task 0', 'task 1'" in capsys.readouterr().err
+    read = read_label_table(locate(table("Exported,today\nnew,old\nb,a\n")), None, None, None)
+    assert read.labels == {"a": "b"} and "ignoring line 1, above the header" in read.warnings[0]
+
+
 FORMS = {
     "excel.csv": b"\xef\xbb\xbf" + CSV.replace("\n", "\r\n").encode(),
     "old-mac.csv": CSV.replace("\n", "\r"),
@@ -109,7 +161,7 @@ FORMS = {
     "utf16-unmarked.csv": CSV.encode("utf-16-be"),
     "semicolons.csv": SEMICOLONS,
     "hint.csv": "sep=;\n" + SEMICOLONS,
-    "title.csv": "Labels, March\n\n" + CSV + ",\n\n",
+    "title.csv": "Labels of March\n\n" + CSV + ",\n\n",
     "joined.csv": CSV + "\ufeff" + CSV,
     "offset.csv": "".join(f";{line};\n" for line in SEMICOLONS.splitlines()),
     "invisible.csv": CSV.replace("pick up,", " pick\xa0up , ").replace("café", "cafe\u0301"),
@@ -117,9 +169,8 @@ FORMS = {
     "reordered.tsv": "Note\tNew label\tOld\n" + "".join(f"x\t{new}\t{old}\n" for old, new in LABELS.items()),
     "object.json": json.dumps(LABELS),
     "pairs.json": json.dumps(list(LABELS.items())),
-    "records.json": json.dumps({"version": 1, "rows": RECORDS}),
-    "wrapped.json": json.dumps({"labels": LABELS}),
-    "nested.json": json.dumps({old: {"by": "me", "instruction": new} for old, new in LABELS.items()}),
+    "records.json": json.dumps(RECORDS),
+    "nested.json": json.dumps({old: {"instruction": new} for old, new in LABELS.items()}),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)),
 }
 
@@ -145,11 +196,12 @@ def test_guesses_and_blank_labels_are_announced(table):
         ("a.csv", 'a,b; c\nd,"e\nf,g\n', "line 2 has a misplaced or unclosed"),
         ("a.csv", "a,b\n\na,c\n", "line 1 and line 3 give 'a' different labels"),
         ("a.csv", "a,b;c\n", "add a first line such as sep=;"),
-        ("a.csv", "id,first,second\n1,a,b\n", "which of the columns first, second"),
+        ("a.csv", "id,first,second\n1,a,b\n", "which of the columns 'first', 'second'"),
         ("a.csv", "a,b\nc,拿起\n".encode("gbk"), 'as in encoding="gbk"'),
         ("a.xlsx", b"PK\x03\x04", "save the sheet as CSV"),
         ("a.json", '{"a": "b", "a": "c"}', "entry 1 and entry 2"),
         ("a.json", '{"a": ["b", "c"]}', "where one text is needed"),
+        ("a.json", '{"version": 1, "rows": [["a", "b"]]}', "entry 2 holds a list"),
         ("a.json", '{"a": "b",', "not valid JSON"),
     ],
 )
