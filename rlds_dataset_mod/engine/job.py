@@ -55,8 +55,9 @@ class Job:
     # From the total of each tally, the lines to print at the end and the warnings to give.
     report: Callable[[list[Counter[str]]], tuple[list[str], list[str]]] = lambda tallies: ([], [])
     # For a job that must look at every episode first: returns this job with the recipe that follows from
-    # what it saw. It is called only when there are tasks to run.
+    # what it saw, and a hash of that as its `decision`. It is not called for a job that is already done.
     decide: Callable[[Scanner], Job] | None = None
+    decision: str = ""
     # Called with every receipt, in order, just before the dataset is published.
     before_publishing: Callable[[Sequence[Receipt]], None] = lambda receipts: None
 

@@ -22,6 +22,7 @@ class Receipt:
     source_stamp: str
     source_content: int = 0
     job: str = ""  # A hash of the job's identity, since without working locks two jobs may share the folder.
+    decision: str = ""  # The `decision` of the job that it was run under.
     bytes_in: int = 0
     parts: list[Part] = field(default_factory=list)
     skipped: list[Json] = field(default_factory=list)

@@ -72,11 +72,12 @@ class _Run:
                     for number, receipt in staging.sound_receipts(job, share).items()
                     if self._may_keep(receipt)
                 }
-                pending = [task for task in share if task.number not in receipts]
-                staging.discard_work(pending)
+                staging.discard_work([task for task in share if task.number not in receipts])
             try:
                 try_renaming(staging)
-                self._work(pending, receipts)
+                if job.decide:
+                    self.job = job.decide(Scan(self.options, self.console, staging))
+                self._work(share, receipts)
             except Exception:
                 if summary := self._published_by_another():
                     return summary
@@ -105,16 +106,23 @@ class _Run:
     def _may_keep(self, receipt: Receipt) -> bool:
         return self.options.on_error == "skip" or not receipt.skipped
 
-    def _work(self, pending: list[Task], receipts: dict[int, Receipt]) -> None:
+    def _work(self, share: list[Task], receipts: dict[int, Receipt]) -> None:
+        job, options, console = self.job, self.options, self.console
+        # A change in one shard can alter what was decided about the episodes of every other.
+        if outdated := [
+            t for t in share if t.number in receipts and receipts[t.number].decision != job.decision
+        ]:
+            self.staging.discard_work(outdated)
+            for task in outdated:
+                del receipts[task.number]
+        pending = [task for task in share if task.number not in receipts]
         done = sum(receipt.episodes_in for receipt in receipts.values())
         total = done + sum(task.episodes for task in pending)
         if receipts:
             self.console.say(f"Resuming: {done:,} of {counted(total, 'episode')} are already converted.")
         if not pending:
             return
-        job, options, console = self.job, self.options, self.console
-        recipe = job.decide(Scan(options, console, self.staging)).recipe if job.decide else job.recipe
-        runner = TaskRunner(recipe, job.sink, self.staging, job.digest)
+        runner = TaskRunner(job.recipe, job.sink, self.staging, job.digest)
         with closing(execute(runner, pending, options, console, self.staging, done)) as results:
             receipts.update((task.number, receipt) for task, receipt in results)
 
@@ -123,7 +131,10 @@ class _Run:
         finished = self.staging.finished_tasks() if self.count > 1 else set(receipts)
         if len(finished) == len(tasks):
             others = [task for task in tasks if task.number not in receipts]
-            receipts = receipts | (self.staging.sound_receipts(job, others) if others else {})
+            theirs = self.staging.sound_receipts(job, others) if others else {}
+            receipts = receipts | {
+                n: receipt for n, receipt in theirs.items() if receipt.decision == job.decision
+            }
             self._refuse_others_skips(receipts)
             if unsound := {task.number % self.count for task in others if task.number not in receipts}:
                 if summary := self._published_by_another():

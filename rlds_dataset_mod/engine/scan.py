@@ -25,16 +25,19 @@ class Scan:
 
     def gather(self, name: str, work: Callable[[Task], bytes], tasks: Sequence[Task]) -> Iterator[bytes]:
         files = {task.number: file for task in tasks if (file := self._file(name, task))}
-        saved = self.staging.scans.listing() if self.staging else {}
-        pending = [task for task in tasks if task.number not in files or files[task.number].name not in saved]
         held: dict[int, bytes] = {}
-        if pending:
-            with closing(execute(work, pending, self.options, self.console, self.staging)) as results:
-                for task, facts in results:
-                    if task.number in files:
-                        files[task.number].write_bytes(facts)
-                    else:
-                        held[task.number] = facts
+        # Each job of an array needs all the results. It makes its own share first, and then looks again.
+        own = tasks[self.options.job_index or 0 :: self.options.num_jobs]
+        for batch in (own, tasks):
+            saved = self.staging.scans.listing() if self.staging else {}
+            done = {*held, *(number for number, file in files.items() if file.name in saved)}
+            if pending := [task for task in batch if task.number not in done]:
+                with closing(execute(work, pending, self.options, self.console, self.staging)) as results:
+                    for task, facts in results:
+                        if task.number in files:
+                            files[task.number].write_bytes(facts)
+                        else:
+                            held[task.number] = facts
         for task in tasks:
             yield held.pop(task.number) if task.number in held else files[task.number].read_bytes()
 

@@ -69,6 +69,11 @@ class Shard(ABC):
     def column_store(self, content: Any) -> ColumnStore:
         """A new store over the `content` of one of this shard's episodes."""
 
+    def read_at(self, number: int, offset: int) -> StoredEpisode:
+        """One episode, given the `offset` that an earlier read found, without passing those before it."""
+        (stored,) = self.read(number, number + 1)
+        return stored
+
     def files(self) -> Mapping[Location, int | None]:
         """The files that reading needs, with their sizes."""
         return {self.location: self.size}
@@ -90,6 +95,7 @@ class StoredEpisode(NamedTuple):
     size: int = 0
     checksum: int = 0  # Changes when the episode does.
     damage: DataError | None = None
+    offset: int = 0  # Where it starts in its shard, for `Shard.read_at`.
 
     def open(self, schema: Schema) -> Episode:
         """A new Episode at each call. Raises the damage, if there is any."""

@@ -60,7 +60,7 @@ def test_each_worker_sees_one_device_and_its_warnings_arrive_once(
 
 @pytest.mark.parametrize("n_workers", [1, 2])
 def test_lack_of_memory_is_not_skipped(robot, tmp_path, plugin, n_workers):
-    with pytest.raises(RldsModError, match="(?i)memory") as caught:
+    with pytest.raises(RldsModError, match=r"(?i)memory") as caught:
         modify_dataset(robot, None, tmp_path, "starve", plugin=plugin, on_error="skip", n_workers=n_workers)
     assert "damage" not in str(caught.value).replace(str(tmp_path), "")
 

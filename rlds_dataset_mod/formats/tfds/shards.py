@@ -34,6 +34,13 @@ class TfdsShard(Shard):
             return _read_array_record(self, start, stop)
         return _read_tfrecord(self, self.size, start, stop, contents)
 
+    def read_at(self, number: int, offset: int) -> StoredEpisode:
+        if self.size is None or self.file_format == "array_record":
+            return super().read_at(number, offset)
+        with self.location.open(self.size) as stream:
+            reader = RecordReader(stream, str(self.location), size=self.size, offset=offset, number=number)
+            return _next_record(reader, self, self.first_index + number, payloads=True)
+
     def column_store(self, content: bytes) -> ExampleStore:
         return ExampleStore(content)
 
@@ -61,14 +68,17 @@ def _read_tfrecord(shard: Shard, size: int, start: int, stop: int, payloads: boo
 
 
 def _next_record(reader: RecordReader, shard: Shard, index: int, payloads: bool) -> StoredEpisode:
+    offset = reader.offset
     try:
         payload = reader.read() if payloads else b"" if reader.skip(read_checksum=True) else None
     except DataError as damage:
         reader.recover()
-        return StoredEpisode(shard, index, damage=damage)
+        return StoredEpisode(shard, index, damage=damage, offset=offset)
     if payload is None:
-        return StoredEpisode(shard, index, damage=DataError(_wrong_count(shard, reader.number)))
-    return StoredEpisode(shard, index, payload, len(payload) + FRAMING_BYTES, reader.checksum)
+        return StoredEpisode(
+            shard, index, damage=DataError(_wrong_count(shard, reader.number)), offset=offset
+        )
+    return StoredEpisode(shard, index, payload, len(payload) + FRAMING_BYTES, reader.checksum, offset=offset)
 
 
 def _wrong_count(shard: Shard, found: int) -> str:
