@@ -13,7 +13,10 @@ from tests.support import REPOSITORY, run_command
 
 PAGES = [
     "README.md",
-    *(f"docs/{page}.md" for page in ("modify", "mods", "moving-from-the-original", "writing-a-mod")),
+    *(
+        f"docs/{page}.md"
+        for page in ("modify", "mods", "moving-from-the-original", "writing-a-mod", "inspecting")
+    ),
 ]
 
 
@@ -41,7 +44,7 @@ def test_the_examples_run(page, demo_data, tmp_path):
 
 
 def test_every_link_leads_somewhere():
-    for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]:
+    for page in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name}: {file}"
