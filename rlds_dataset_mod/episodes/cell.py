@@ -24,6 +24,7 @@ class Edit(NamedTuple):
     apply: Callable[[np.ndarray], np.ndarray]
     # Given a stored image's height and width, whether `apply` would return it as it is.
     leaves_unchanged: Callable[[int, int], bool]
+    is_thread_safe: bool = False
 
 
 @dataclass(frozen=True, slots=True)
