@@ -36,6 +36,10 @@ def run(arguments: argparse.Namespace) -> int:
     console, source = Console(quiet=arguments.json), open_source(arguments.dataset)
     report = inspect_source(source, console.warn)
     show(json.dumps(report, indent=2) if arguments.json else "\n".join(_lines(report, source.schema)))
+    for note in source.notes:
+        console.say(note)
+    for warning in source.warnings:
+        console.warn(warning)
     if arguments.preview:
         from rlds_dataset_mod.reports.contact_sheet import write_contact_sheet
 

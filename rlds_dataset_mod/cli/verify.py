@@ -25,7 +25,12 @@ def run(arguments: argparse.Namespace) -> int:
     if verdict.faults:
         show("\n".join(verdict.faults))
         raise RldsModError(f"{verdict.folder} has {counted(len(verdict.faults), 'fault')}.")
-    checked = "files, counts, CRCs" + ", checksums" * verdict.has_checksums + ", values" * arguments.deep
+    checked = (
+        "files, counts"
+        + ", CRCs" * verdict.has_crcs
+        + ", checksums" * verdict.has_checksums
+        + ", values" * arguments.deep
+    )
     console.say(
         f"{verdict.folder} is sound: {counted(verdict.episodes, 'episode')} in "
         f"{counted(verdict.shards, 'shard')} (checked {checked})."

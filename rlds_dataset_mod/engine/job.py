@@ -58,6 +58,9 @@ class Job:
     # what it saw, and a hash of that as its `decision`. It is not called for a job that is already done.
     decide: Callable[[Scanner], Job] | None = None
     decision: str = ""
+    # In place of `spans`, for episodes that can be read only once and cannot be counted first: runs its
+    # own tasks in this process with the function that it is given, and yields each with its receipt.
+    stream: Callable[[Callable[[Task], Receipt]], Iterator[tuple[Task, Receipt]]] | None = None
     # Called with every receipt, in order, just before the dataset is published.
     before_publishing: Callable[[Sequence[Receipt]], None] = lambda receipts: None
 

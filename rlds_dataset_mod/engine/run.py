@@ -78,6 +78,7 @@ class _Run:
                 if job.decide:
                     self.job = job.decide(Scan(self.options, self.console, staging))
                 self._work(share, receipts)
+                tasks += self._stream(receipts)
             except Exception:
                 if summary := self._published_by_another():
                     return summary
@@ -125,6 +126,18 @@ class _Run:
         runner = TaskRunner(job.recipe, job.sink, self.staging, job.digest)
         with closing(execute(runner, pending, options, console, self.staging, done)) as results:
             receipts.update((task.number, receipt) for task, receipt in results)
+
+    def _stream(self, receipts: dict[int, Receipt]) -> list[Task]:
+        """Runs the job's stream, if it has one, and returns the tasks that it made."""
+        job, tasks = self.job, []
+        if job.stream:
+            self.staging.parts.remove()  # A stream cannot be resumed, so nothing of an earlier one is kept.
+            self.staging.parts.make_folder()
+            for task, receipt in job.stream(TaskRunner(job.recipe, job.sink, self.staging, job.digest)):
+                self.staging.drop_receipt(task.number)
+                tasks.append(task)
+                receipts[task.number] = receipt
+        return tasks
 
     def _publish_if_complete(self, tasks: list[Task], receipts: dict[int, Receipt]) -> Summary:
         job = self.job

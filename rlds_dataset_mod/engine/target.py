@@ -80,6 +80,8 @@ def finished_provenance(job: Job, options: Options) -> Json | None:
 def _difference(job: Job, options: Options, provenance: Json | None) -> str | None:
     if provenance is None:
         return f"  it has no {PROVENANCE_FILE}, so this tool did not make it"
+    if job.stream:
+        return "  episodes from an iterator cannot be compared with it"
     if provenance["job"] != job.identity:
         return describe_differences(provenance["job"], job.identity)
     source = provenance["source"]
@@ -89,8 +91,8 @@ def _difference(job: Job, options: Options, provenance: Json | None) -> str | No
     ):
         return "  the source's shards have changed since it was made"
     overwrites_alone = options.overwrite and options.num_jobs == 1
-    if overwrites_alone and any("code" in mod for mod in job.mods):
-        return "  a mod of the user's may depend on something that its hash does not cover"
+    if overwrites_alone and any("code" in part for part in (*job.mods, job.identity.get("source", {}))):
+        return "  the user's code may depend on something that its hash does not cover"
     # Reading every byte is worth it only when the user has asked for a damaged dataset to be replaced.
     flaw = incompleteness(job.target, provenance, job.sink.METADATA_FILES, options, overwrites_alone)
     return flaw and f"  {flaw}"

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
+from rlds_dataset_mod.console import counted, format_bytes
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
@@ -166,6 +167,10 @@ class Source(ABC):
     def describe(self) -> Json:
         """What the provenance of a dataset made from this one says of it."""
         return {"name": str(self.name), "path": str(self.folder)}
+
+    def headline(self, episodes: int, size: float) -> str:
+        """What a run says it will read, given the episodes and bytes that were chosen."""
+        return f"{self.folder} ({counted(episodes, 'episode')}, {format_bytes(size)})"
 
     def side_files(self) -> dict[str, bool]:
         """The other files and folders in `folder`, such as LICENSE, and whether each is worth copying."""

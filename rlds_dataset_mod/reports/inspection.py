@@ -81,7 +81,11 @@ class _Sample:
         if leaf.kind == "image":
             cells = episode.column(leaf).cells()
             for cell in cells[:: max(len(cells) // _HEADERS_AN_EPISODE, 1)]:
-                self.headers[leaf.key].add(read_header(cell.stored))  # type: ignore[arg-type]
+                self.headers[leaf.key].add(
+                    ImageHeader("raw", *cell.stored.shape[:3])
+                    if isinstance(cell.stored, np.ndarray)
+                    else read_header(cell.stored)
+                )
         elif leaf.is_text and not leaf.shape and leaf.key not in self._examples:
             texts = np.asarray(episode.column(leaf).flat_values())
             if text := next(filter(None, texts.flat), None):

@@ -36,6 +36,7 @@ class Verdict:
     folder: Location
     shards: int
     episodes: int
+    has_crcs: bool
     has_checksums: bool
     faults: list[str]
 
@@ -66,7 +67,8 @@ def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console
     if missing := [shard for shard in shards if shard.size is None]:
         faults.append(source.describe_missing(missing))
     recorded = source.provenance["shards"] if source.provenance else {}
-    if source.provenance and all(isinstance(shard, TfdsShard) for shard in shards):
+    is_tfds = all(isinstance(shard, TfdsShard) for shard in shards)
+    if source.provenance and is_tfds:
         faults += _disagreements(source.folder, shards, recorded)
     elif source.provenance:
         changed = damaged_files(source.folder, source.provenance, (), reads_all=True)
@@ -100,6 +102,7 @@ def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console
         source.folder,
         shards=len(shards),
         episodes=sum(shard.episodes for shard in shards),
+        has_crcs=is_tfds,
         has_checksums=bool(recorded),
         faults=list(dict.fromkeys([*faults, *wrong_sizes.describe()])),
     )
