@@ -15,10 +15,10 @@ class DropIdleSteps(StepFilter):
 
     _depends_on_image_sizes = False
 
-    def __init__(self, threshold: float = 1e-4, key: str = "action") -> None:
+    def __init__(self, threshold: float = 1e-4, key: str = "action", carry: bool = False) -> None:
         if not threshold >= 0:
             raise ValueError(f"threshold must be at least 0, not {threshold}")
-        self._threshold, self._key = threshold, key
+        self._threshold, self._key, self.carry = threshold, key, carry
 
     def prepare(self, schema: Schema) -> Schema:
         leaf = self._leaf = schema.leaf(self._key)
@@ -41,10 +41,10 @@ class TrimSteps(StepFilter):
 
     _depends_on_image_sizes = False
 
-    def __init__(self, first: int = 0, last: int = 0) -> None:
+    def __init__(self, first: int = 0, last: int = 0, carry: bool = False) -> None:
         if min(first, last) < 0 or first == last == 0:
             raise ValueError("first and last count steps to drop: neither is negative, and one is above 0")
-        self._first, self._last = first, last
+        self._first, self._last, self.carry = first, last, carry
 
     def keep_steps(self, episode: Episode) -> np.ndarray:
         steps = np.arange(episode.num_steps)
@@ -56,10 +56,10 @@ class SubsampleSteps(StepFilter):
 
     _depends_on_image_sizes = False
 
-    def __init__(self, every: int) -> None:
+    def __init__(self, every: int, carry: bool = False) -> None:
         if every < 1:
             raise ValueError(f"every must be at least 1, not {every}")
-        self._every = every
+        self._every, self.carry = every, carry
 
     def keep_steps(self, episode: Episode) -> np.ndarray:
         return np.arange(episode.num_steps) % self._every == 0
