@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from rlds_dataset_mod.mods.builtin.casting import CastFeatures
+from rlds_dataset_mod.mods.builtin.concat import ConcatFeatures
+from rlds_dataset_mod.mods.builtin.constants import AddConstant
+from rlds_dataset_mod.mods.builtin.deltas import DeltaActions
 from rlds_dataset_mod.mods.builtin.episode_filters import (
     FilterEpisodes,
     FilterLength,
@@ -11,8 +15,11 @@ from rlds_dataset_mod.mods.builtin.episode_filters import (
     SampleEpisodes,
 )
 from rlds_dataset_mod.mods.builtin.flips import CropImages, FlipImages, FlipImgChannels, FlipWristImgChannels
+from rlds_dataset_mod.mods.builtin.gripper import MapGripper
+from rlds_dataset_mod.mods.builtin.normalize import Normalize
 from rlds_dataset_mod.mods.builtin.relabel import RelabelLanguage
 from rlds_dataset_mod.mods.builtin.resize import ResizeAndJpegEncode
+from rlds_dataset_mod.mods.builtin.rotation import ConvertRotation
 from rlds_dataset_mod.mods.builtin.step_filters import DropIdleSteps, SubsampleSteps, TrimSteps
 from rlds_dataset_mod.mods.builtin.structure import AddEpisodeId, CompressTensors, DropFeatures, RenameFeature
 
@@ -34,4 +41,11 @@ TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "rename_feature": RenameFeature,
     "compress_tensors": CompressTensors,
     "relabel_language": RelabelLanguage,
+    "concat_features": ConcatFeatures,
+    "cast_features": CastFeatures,
+    "map_gripper": MapGripper,
+    "delta_actions": DeltaActions,
+    "convert_rotation": ConvertRotation,
+    "normalize": Normalize,
+    "add_constant": AddConstant,
 }
