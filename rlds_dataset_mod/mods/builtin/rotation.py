@@ -72,5 +72,5 @@ class ConvertRotation(NumpyMod):
             else "rotations that are not of unit length. They were scaled"
         )
         return [
-            f"in {counted(tally[_IMPLAUSIBLE], 'episode')}, {self._leaf.key} has {doubt}; check start and old."
+            f"in {counted(tally[_IMPLAUSIBLE], 'episode')}, {self._leaf.key} has {doubt}; check start."
         ]
