@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 from rlds_dataset_mod.episodes.cell import Cell, Edit
 from rlds_dataset_mod.episodes.cell_map import map_cells
 from rlds_dataset_mod.episodes.leaf import STRING, Leaf, dtype_name, fits_shape
+
+_ALIGNMENT = 64
 
 
 class FeatureMismatch(ValueError):
@@ -41,13 +44,6 @@ class Column:
     def edited(self, edit: Edit, leaf: Leaf) -> Column:
         return Column(leaf, [cell.edited(edit) for cell in self.cells()], self.row_lengths)
 
-    def replacing(self, old: Column) -> Column:
-        """This column, with `old`'s stored bytes where a frame is the same, and their format elsewhere."""
-        if len(self.items) != len(old.items):
-            return self
-        cells = [cell.replacing(before) for cell, before in zip(self.cells(), old.cells(), strict=True)]
-        return Column(self.leaf, cells, self.row_lengths)
-
     def take(self, rows: np.ndarray) -> Column:
         """These rows of the outermost sequence. Decodes nothing."""
         row_lengths = []
@@ -68,7 +64,7 @@ class Column:
         # Filled in place: np.stack would hold every frame twice.
         values = map_cells(Cell.value, self.items)
         first = next(values)
-        stacked = np.empty((len(self.items), *first.shape), first.dtype)
+        stacked = _aligned_empty((len(self.items), *first.shape), first.dtype)
         stacked[0, ...] = first
         for position, value in enumerate(values, 1):
             if value.shape != first.shape:
@@ -86,6 +82,16 @@ class Column:
                 values[end - length : end] for end, length in zip(lengths.cumsum(), lengths, strict=True)
             ]
         return values if self.leaf.levels else values[0]
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """TensorFlow uses an array as it is if it starts on a 64-byte boundary, and copies it otherwise."""
+    if dtype.hasobject:
+        return np.empty(shape, dtype)
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def step_numbers(leaf: Leaf, count: int, row_lengths: tuple[np.ndarray, ...]) -> Sequence[int | None]:
@@ -114,11 +120,14 @@ def column_from_values(leaf: Leaf, values: Any) -> Column:
         row_lengths.append(lengths)
         items = [item for row in items for item in row]
     steps = step_numbers(leaf, len(items), tuple(row_lengths[1:]))
-    cells = [
-        Cell(item if leaf.kind == "image" and isinstance(item, bytes) else conform(item, leaf), leaf, step)
-        for item, step in zip(items, steps, strict=True)
-    ]
+    cells = [_cell(item, leaf, step) for item, step in zip(items, steps, strict=True)]
     return Column(leaf, cells, tuple(row_lengths[1:]))
+
+
+def _cell(item: Any, leaf: Leaf, step: int | None) -> Cell:
+    if isinstance(item, Cell):
+        return item
+    return Cell(item if leaf.kind == "image" and isinstance(item, bytes) else conform(item, leaf), leaf, step)
 
 
 def _is_whole_column(leaf: Leaf, values: Any) -> bool:

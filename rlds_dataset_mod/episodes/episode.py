@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from rlds_dataset_mod.episodes.assignment import assigned_column
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch, column_from_values
 from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.reads import Reads
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.store import ColumnStore, LazyColumns
 from rlds_dataset_mod.errors import DataError
+
+# Keeps the names that a mod counts apart from the package's own.
+COUNT_PREFIX = "count:"
 
 
 class Episode(Mapping[str, Any]):
@@ -32,21 +37,35 @@ class Episode(Mapping[str, Any]):
         # Columns that the store does not hold, or no longer holds as they are. A callable makes one.
         self._columns: dict[str, Column | Callable[[], Column]] = {}
         self._next_schema = schema
+        self._renamed: set[str] = set()  # Old keys, since the last `adopt`.
+        # Those of the mod that is running.
+        self.tally: Counter[str] = Counter()
+        self.reads: Reads | None = None
 
     def __getitem__(self, key: str) -> Any:
         schema = self.schema if self._next_schema is self.schema or key in self else self._next_schema
-        return self.column(schema.leaf(key)).values()
+        leaf = schema.leaf(key)
+        column = self.column(leaf)
+        values = column.values()
+        if self.reads:
+            self.reads.note_read(leaf.key, column, values)
+        return values
+
+    def get(self, key: str, default: Any = None) -> Any:
+        was_added = isinstance(key, str) and any(map(self.holds, self._next_schema.find(key)))
+        return self[key] if was_added or key in self else default
 
     def __setitem__(self, key: str, values: Any) -> None:
         leaf = self._next_schema.leaf(key)
-        column = column_from_values(leaf, copy.deepcopy(values))  # The caller may go on changing them.
+        column = column_from_values(leaf, values)
         if leaf.per_step and len(column) != self.num_steps:
             raise FeatureMismatch(
                 f"{leaf.key} was given {len(column)} values for {self.num_steps} steps; "
                 "to drop steps, use a StepFilter"
             )
-        old = self.schema.leaves.get(leaf.key)
-        self.put(leaf, column.replacing(self.column(old)) if old == leaf and leaf.kind == "image" else column)
+        old_hashes = self.reads.note_assigned(leaf.key, values) if self.reads else None
+        replaces_frames = leaf.kind == "image" and self.schema.leaves.get(leaf.key) == leaf
+        self.put(leaf, assigned_column(column, self.column(leaf) if replaces_frames else None, old_hashes))
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and bool(self.schema.match(key))
@@ -59,11 +78,13 @@ class Episode(Mapping[str, Any]):
 
     @property
     def num_steps(self) -> int:
-        leaves = self._step_leaves()
-        cheapest = min(
-            leaves, key=lambda leaf: (leaf.shape != (), leaf.is_blob or leaf.is_text), default=None
-        )
+        leaves = (leaf for leaf in self.schema.step_leaves_by_cost if self._counts_steps(leaf))
+        cheapest = next(leaves, None)
         return len(self.column(cheapest)) if cheapest else 0
+
+    def count(self, name: str, amount: int = 1) -> None:
+        """Adds to a total over the whole job, which the mod's `final_report` gets."""
+        self.tally[COUNT_PREFIX + name] += int(amount)
 
     # The rest is for the package's own use.
 
@@ -97,8 +118,11 @@ class Episode(Mapping[str, Any]):
     def rename(self, old: Leaf, new: Leaf) -> None:
         if old.key in self._columns:
             self.put(new, dataclasses.replace(self.column(old), leaf=new))
+            del self._columns[old.key]
+            self.store.discard(old)
         else:
             self.store.rename(old, new)
+        self._renamed.add(old.key)
         self.is_changed = True
 
     def expect(self, schema: Schema) -> None:
@@ -108,11 +132,12 @@ class Episode(Mapping[str, Any]):
     def adopt(self) -> None:
         """Moves to the expected schema, carrying over what was not assigned."""
         old_schema, new_schema = self.schema, self._next_schema
+        renamed, self._renamed = self._renamed, set()
         if new_schema is old_schema:
             return
         for key, old in old_schema.leaves.items():
             new = new_schema.leaves.get(key)
-            if new is old or new == old:
+            if new is old or new == old or key in renamed:
                 continue
             if new is None:
                 self._columns.pop(key, None)
@@ -127,16 +152,14 @@ class Episode(Mapping[str, Any]):
                 raise FeatureMismatch(f"{key} was added to the schema but given no value")
         self.schema = new_schema
 
-    def _step_leaves(self) -> list[Leaf]:
+    def _counts_steps(self, leaf: Leaf) -> bool:
         # A value with no elements stores nothing, so its steps cannot be counted.
-        return [
-            leaf
-            for leaf in self.schema.leaves.values()
-            if leaf.per_step and 0 not in leaf.shape and (not leaf.is_optional or self.holds(leaf))
-        ]
+        return leaf.per_step and 0 not in leaf.shape and (not leaf.is_optional or self.holds(leaf))
 
     def _aligned_columns(self) -> list[tuple[Leaf, Column]]:
-        columns = [(leaf, self.column(leaf)) for leaf in self._step_leaves()]
+        columns = [
+            (leaf, self.column(leaf)) for leaf in self.schema.leaves.values() if self._counts_steps(leaf)
+        ]
         for leaf, column in columns[1:]:
             if len(column) != len(columns[0][1]):
                 raise DataError(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from rlds_dataset_mod.episodes.assignment import check_encoded_image
+from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch, column_from_values
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf, Path
@@ -17,15 +19,36 @@ from rlds_dataset_mod.errors import DataError, listed
 
 _STEPS_A_BATCH = 16
 
+# Given a feature and one value of it, returns what to keep in the value's place: itself, or a Cell.
+Substitute = Callable[[Leaf, Any], Any]
 
-def episode_from_nested(schema: Schema, nested: Any, split: str = "", index: int = 0) -> Episode:
-    """Each top-level entry is read on first use, so a filter need not decode the steps that it drops."""
+
+def episode_from_nested(
+    schema: Schema, nested: Any, split: str = "", index: int = 0, substitute: Substitute | None = None
+) -> Episode:
+    """Each top-level entry is read on first use, so a filter need not decode the steps that it drops.
+
+    `substitute` sees each image or packed tensor as it arrives, before the next steps are fetched.
+    """
     names = {path: {child.path[-1] for child in schema.children(path)} for path in _dict_paths(schema)}
     _check_names(nested, (), names)
 
+    def arrived(path: Path, value: Any) -> Any:
+        leaf = schema.nodes[path]
+        if not isinstance(leaf, Leaf) or not leaf.is_blob:
+            return value
+        if leaf.kind == "image" and isinstance(value, bytes):
+            check_encoded_image(Cell(value, leaf), must_decode=False)
+        elif isinstance(value, np.ndarray) and value.ndim > (0 if value.dtype == object else len(leaf.shape)):
+            if substitute or value.dtype == object:
+                return [arrived(path, item) for item in value]
+        elif substitute:
+            return substitute(leaf, value)
+        return value
+
     @functools.cache
     def top_level(name: str) -> Any:
-        return _to_numpy(nested[name], (name,), names)
+        return _to_numpy(nested[name], (name,), names, arrived)
 
     def load(leaf: Leaf) -> Column:
         return column_from_values(leaf, _pick(top_level(leaf.path[0]), leaf.path[1:]))
@@ -61,7 +84,9 @@ def _check_names(value: Any, path: Path, names: dict[Path, set[str]]) -> None:
         raise FeatureMismatch(f"{where} lacks {listed(sorted(missing))}, which the features declare")
 
 
-def _to_numpy(value: Any, path: Path, names: dict[Path, set[str]]) -> Any:
+def _to_numpy(
+    value: Any, path: Path, names: dict[Path, set[str]], arrived: Callable[[Path, Any], Any]
+) -> Any:
     if hasattr(value, "nested_row_splits"):  # A RaggedTensor.
         rows = value.flat_values.numpy()
         for splits in reversed([splits.numpy() for splits in value.nested_row_splits]):
@@ -69,14 +94,14 @@ def _to_numpy(value: Any, path: Path, names: dict[Path, set[str]]) -> Any:
         value = rows
     elif hasattr(value, "element_spec") and _has_fixed_shapes(value.element_spec):
         # Fetching steps from tf.data one at a time costs a millisecond each.
-        value = [row for batch in value.batch(_STEPS_A_BATCH) for row in _rows(batch)]
+        value = (row for batch in value.batch(_STEPS_A_BATCH) for row in _rows(batch))
     elif hasattr(value, "numpy"):
         value = value.numpy()
     is_plain = isinstance(value, np.ndarray | bytes | str) or not isinstance(value, Iterable)
     if isinstance(value, Mapping) or (is_plain and path in names):
         _check_names(value, path, names)
-        return {name: _to_numpy(item, (*path, name), names) for name, item in value.items()}
-    return value if is_plain else [_to_numpy(item, path, names) for item in value]
+        return {name: _to_numpy(item, (*path, name), names, arrived) for name, item in value.items()}
+    return arrived(path, value) if is_plain else [_to_numpy(item, path, names, arrived) for item in value]
 
 
 def _has_fixed_shapes(spec: Any) -> bool:

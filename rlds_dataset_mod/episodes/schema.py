@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 from rlds_dataset_mod.episodes.leaf import Leaf, Node, Path, to_dtype
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
@@ -13,6 +14,27 @@ from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 
 def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
+
+
+class _Index:
+    """Makes each look-up in a schema take the same time, however many features it has."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.children: dict[Path, list[Node]] = {}
+        self.leaves_under: dict[Path, list[Leaf]] = {}
+        self.by_key: dict[str, list[Node]] = {}
+        self.by_ending: dict[str, list[Node]] = {}
+        for node in nodes:
+            if not node.path:
+                continue
+            self.children.setdefault(node.path[:-1], []).append(node)
+            self.by_key.setdefault(node.key, []).append(node)
+            ending = node.key
+            while ending := ending.partition("/")[2]:
+                self.by_ending.setdefault(ending, []).append(node)
+            if isinstance(node, Leaf):
+                for depth in range(len(node.path) + 1):
+                    self.leaves_under.setdefault(node.path[:depth], []).append(node)
 
 
 class Schema:
@@ -27,23 +49,33 @@ class Schema:
     def is_rlds(self) -> bool:
         return any(leaf.per_step for leaf in self.leaves.values())
 
+    @cached_property
+    def step_leaves_by_cost(self) -> list[Leaf]:
+        """The step features, with those that are cheapest to read first."""
+        leaves = (leaf for leaf in self.leaves.values() if leaf.per_step)
+        return sorted(leaves, key=lambda leaf: (leaf.shape != (), leaf.is_blob or leaf.is_text))
+
+    @cached_property
+    def _index(self) -> _Index:
+        return _Index(self.nodes.values())
+
     def children(self, path: Path) -> list[Node]:
-        return [node for node in self.nodes.values() if node.path and node.path[:-1] == path]
+        return list(self._index.children.get(path, ()))
 
     def leaves_under(self, path: Path) -> list[Leaf]:
-        return [leaf for leaf in self.leaves.values() if leaf.is_under(path)]
+        return list(self._index.leaves_under.get(path, ()))
 
     def match(self, pattern: str) -> list[Node]:
         """The leaves or dicts that a key, an unambiguous ending of one, or a glob names."""
-        nodes = [node for node in self.nodes.values() if node.path]
         for full_key in (pattern, f"steps/{pattern}"):
-            if exact := [node for node in nodes if node.key == full_key]:
-                return exact
-        endings = [node for node in nodes if node.key.endswith(f"/{pattern}")]
+            if exact := self._index.by_key.get(full_key):
+                return list(exact)
+        endings = list(self._index.by_ending.get(pattern, ()))
         if len(endings) > 1:
             raise RldsModError(f"{pattern!r} is ambiguous: it could be {listed(n.key for n in endings)}.")
         if endings or not is_glob(pattern):
             return endings
+        nodes = (node for node in self.nodes.values() if node.path)
         return [n for n in nodes if fnmatchcase(n.key, pattern) or fnmatchcase(n.key, f"*/{pattern}")]
 
     def find(self, pattern: str) -> list[Leaf]:
@@ -77,13 +109,29 @@ class Schema:
                 raise RldsModError(f"{leaf.key} cannot be {leaf.describe()}: {problem}.")
         return Schema([*self.nodes.values(), *leaves])
 
-    def add(self, key: str, shape: Sequence[int | None], dtype: Any, doc: str = "") -> Schema:
-        """A schema with one more tensor; under "steps/" it has a value for each step."""
+    def add(
+        self,
+        key: str,
+        shape: Sequence[int | None],
+        dtype: Any,
+        doc: str = "",
+        *,
+        kind: Literal["tensor", "image"] = "tensor",
+        encoding: str | None = None,
+    ) -> Schema:
+        """A schema with one more feature; under "steps/" it has a value for each step.
+
+        `encoding` is "png" (the default) or "jpeg" for an image, and may be "bytes" or "zlib" for a tensor.
+        """
+        if kind not in ("tensor", "image"):
+            raise RldsModError(f'the kind of {key} must be "tensor" or "image", not {kind!r}.')
         schema, path = self._with_parents(key)
         levels = schema.nodes[path[:-1]].levels
-        encoding = "bytes" if None in shape and to_dtype(dtype).kind != "O" else "none"
+        is_image, is_packed = kind == "image", None in shape and to_dtype(dtype).kind != "O"
+        encoding = encoding or ("png" if is_image else "bytes" if is_packed else "none")
         spec = {"description": doc} if doc else {}
-        return schema.replace(Leaf(path, levels, spec, tuple(shape), to_dtype(dtype), encoding=encoding))
+        leaf = Leaf(path, levels, spec, tuple(shape), to_dtype(dtype), kind, encoding, format_chosen=is_image)
+        return schema.replace(leaf)
 
     def drop(self, *names: str) -> Schema:
         """A schema without these features, or the dicts that they leave empty."""
@@ -91,9 +139,12 @@ class Schema:
 
     def move(self, node: Node, key: str) -> Schema:
         """A schema in which `node`, with all that it holds, is called `key`."""
-        schema, path = self._with_parents(key)
-        if path[: len(node.path)] == node.path:
-            raise RldsModError(f"{node.key} cannot move inside itself.")
+        rest = self
+        if key.startswith(f"{node.key}/"):  # It moves into a new dict that takes its name.
+            if len(node.levels) > len(self.nodes[node.path[:-1]].levels) and not isinstance(node, Leaf):
+                raise RldsModError(f"{node.key} is a sequence, which cannot move inside itself.")
+            rest = Schema(other for other in self.nodes.values() if not other.is_under(node.path))
+        schema, path = rest._with_parents(key)
         if schema.nodes[path[:-1]].levels != self.nodes[node.path[:-1]].levels:
             raise RldsModError(f"{node.key} cannot become {key}: it would enter or leave a sequence.")
         shift = len(path) - len(node.path)
@@ -109,7 +160,8 @@ class Schema:
             for inner in self.nodes.values()
             if inner.is_under(node.path)
         ]
-        return Schema([*schema.nodes.values(), *moved])._without([node.path])
+        result = Schema([*schema.nodes.values(), *moved])
+        return result._without([node.path]) if rest is self else result
 
     def _without(self, paths: list[Path]) -> Schema:
         kept = {p: node for p, node in self.nodes.items() if not any(node.is_under(path) for path in paths)}

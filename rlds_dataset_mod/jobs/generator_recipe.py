@@ -12,7 +12,7 @@ from rlds_dataset_mod.engine.receipt import Receipt
 from rlds_dataset_mod.episodes.nested import episode_from_nested, load_all
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.mods.blame import blame
-from rlds_dataset_mod.mods.contract import slice_start
+from rlds_dataset_mod.mods.context import slice_start
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,19 @@ from functools import partial
 
 import numpy as np
 
-from rlds_dataset_mod.episodes.cell import Edit
+from rlds_dataset_mod.console import warn
+from rlds_dataset_mod.episodes.assignment import in_format_of
+from rlds_dataset_mod.episodes.cell import Cell, Edit
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch, conform
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf, fits_shape
+from rlds_dataset_mod.episodes.reads import Reads
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.mods.blame import blame
-from rlds_dataset_mod.mods.contract import DROPPED_STEPS, NumpyMod, Tally
+from rlds_dataset_mod.mods.contract import NumpyMod, Tally
+from rlds_dataset_mod.mods.step_filter import StepFilter as StepFilter
+from rlds_dataset_mod.mods.step_filter import require_steps as require_steps
 
 Keys = str | Sequence[str]
 
@@ -64,7 +69,8 @@ class ValueMod(NumpyMod):
     def _process(self, episode: Episode, tally: Tally) -> bool:
         for leaf, output in self._targets:
             edit = Edit(partial(self._checked_apply, leaf, output), partial(self._leaves_unchanged, leaf))
-            episode.put(output, episode.column(leaf).edited(edit, output))
+            column = episode.column(leaf).edited(edit, output)
+            episode.put(output, _computed(column) if self.SEQUENTIAL else column)
         return True
 
     def _checked_apply(self, leaf: Leaf, output: Leaf, value: np.ndarray) -> np.ndarray:
@@ -79,6 +85,20 @@ class ValueMod(NumpyMod):
                 raise DataError(f"it is stored as {value.shape}, where {leaf.shape} is expected") from None
 
 
+def _computed(column: Column) -> Column:
+    """`column` with its edits applied now, once and in order."""
+    leaf = column.leaf
+    cells = [
+        Cell(
+            cell.value(),
+            in_format_of(cell, leaf) if cell.leaf.kind == "image" == leaf.kind else leaf,
+            cell.step,
+        )
+        for cell in column.cells()
+    ]
+    return Column(leaf, cells, column.row_lengths)
+
+
 class EpisodeMod(NumpyMod):
     """Reads and assigns whole columns. To add, drop or reshape a feature, say so in `prepare`."""
 
@@ -86,7 +106,19 @@ class EpisodeMod(NumpyMod):
     def edit(self, episode: Episode) -> None: ...
 
     def _process(self, episode: Episode, tally: Tally) -> bool:
-        returned = self.edit(episode)  # type: ignore[func-returns-value]
+        reads = episode.reads = Reads()
+        try:
+            returned = self.edit(episode)  # type: ignore[func-returns-value]
+        finally:
+            episode.reads = None
+        # Built-in mods do use what they read as scratch space.
+        is_built_in = getattr(self.edit, "__module__", "").startswith("rlds_dataset_mod.mods.")
+        for key in () if is_built_in else reads.changed_but_not_assigned():
+            warn(
+                f"{self._label} changed the values that it read from {key} but did not assign them, "
+                "so that feature stays as it was. To store them, write: "
+                f'values = episode["{key}"]; ...; episode["{key}"] = values'
+            )
         if returned is not None and returned is not episode:
             raise FeatureMismatch("edit() must assign to the episode, not return a new one")
         return True
@@ -101,45 +133,3 @@ class EpisodeFilter(NumpyMod):
         if verdict is None:  # A forgotten `return` would drop everything.
             raise FeatureMismatch("keep() returned None, not True or False")
         return bool(verdict)
-
-
-class StepFilter(NumpyMod):
-    """Drops steps from every column, repairs is_first and is_last, and drops an episode left empty.
-
-    is_terminal stays with its step: an episode that loses its terminal step has none.
-    """
-
-    @abstractmethod
-    def keep_steps(self, episode: Episode) -> np.ndarray:
-        """One bool for each step."""
-
-    def _plan(self, schema: Schema) -> Schema:
-        require_steps(schema)
-        if schema.nodes[("steps",)].levels[0].length is not None:
-            raise RldsModError("the dataset declares a fixed number of steps.")
-        return self.prepare(schema)
-
-    def _process(self, episode: Episode, tally: Tally) -> bool:
-        episode.check_aligned()
-        count = episode.num_steps
-        if not count:
-            return False
-        mask = np.asarray(self.keep_steps(episode))
-        if mask.dtype != bool or mask.shape != (count,):
-            raise FeatureMismatch(f"keep_steps() must return {count} bools, not {mask.shape} of {mask.dtype}")
-        kept = np.flatnonzero(mask)
-        tally[DROPPED_STEPS] += count - len(kept)
-        if 0 < len(kept) < count:
-            episode.take_steps(kept)
-            for key, position in (("steps/is_first", 0), ("steps/is_last", -1)):
-                leaf = episode.schema.leaves.get(key)
-                if leaf and leaf.is_numeric and None not in leaf.shape:
-                    flags = np.zeros((len(kept), *filter(None, leaf.shape)), leaf.dtype)
-                    flags[position] = 1
-                    episode.put(leaf, Column(leaf, flags))
-        return len(kept) > 0
-
-
-def require_steps(schema: Schema) -> None:
-    if not schema.is_rlds:
-        raise RldsModError(f"it needs episodes with `steps`, but the keys are: {', '.join(schema.leaves)}.")

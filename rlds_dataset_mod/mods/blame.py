@@ -8,24 +8,40 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlds_dataset_mod.episodes.column import FeatureMismatch
-from rlds_dataset_mod.errors import DataError, ModError, RldsModError, missing_extra
+from rlds_dataset_mod.errors import DataError, ModError, RldsModError, missing_extra, out_of_memory
 
 _PACKAGE = str(Path(__file__).parents[1])
+_READING_PACKAGES = tuple(f"{_PACKAGE}/{name}/" for name in ("formats", "images", "records", "storage"))
+
+
+class _OutOfMemory(RldsModError):
+    """Passes through the `blame` of other mods further out."""
 
 
 @contextmanager
 def blame(culprit: str) -> Iterator[None]:
-    """Turns what the block raises into a ModError. Damaged input is not the mod's fault and passes."""
+    """Turns what the block raises into a ModError. What is not the mod's fault is not blamed on it."""
     try:
         yield
-    except (DataError, ModError):
+    except (DataError, ModError, _OutOfMemory):
         raise
     except (RldsModError, FeatureMismatch) as error:
         raise ModError(f"{culprit}: {error}") from error
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "tensorflow":
             raise missing_extra("tensorflow", "tf", culprit) from None
+        if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+            raise _OutOfMemory(f"{out_of_memory()} It ran out in {culprit}.") from error
+        if isinstance(error, OSError | ImportError) and _arose_in_our_code(error):
+            raise
         raise ModError(f"{culprit} failed:\n{_users_traceback(error)}") from error
+
+
+def _arose_in_our_code(error: BaseException) -> bool:
+    """As when a mod reads a column, and reading the source's file fails."""
+    frames = traceback.walk_tb(error.__traceback__)
+    files = [frame.f_code.co_filename for frame, _ in frames]
+    return any(file.startswith(_READING_PACKAGES) for file in files)
 
 
 def _users_traceback(error: BaseException) -> str:
@@ -36,4 +52,5 @@ def _users_traceback(error: BaseException) -> str:
 
 
 def _is_ours(file: str) -> bool:
-    return file.startswith(f"{_PACKAGE}/") or file.endswith("contextlib.py")
+    is_users = file == f"{_PACKAGE}/mod_functions.py"
+    return (file.startswith(f"{_PACKAGE}/") and not is_users) or file.endswith("contextlib.py")

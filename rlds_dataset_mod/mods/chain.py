@@ -14,14 +14,15 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed, require_extra
 from rlds_dataset_mod.formats.tfds.features_json import features_from_schema, schema_from_features
+from rlds_dataset_mod.mods.bases import EpisodeFilter, StepFilter
 from rlds_dataset_mod.mods.blame import blame
+from rlds_dataset_mod.mods.context import running_mod
 from rlds_dataset_mod.mods.contract import (
     DROPPED_EPISODES,
     DROPPED_STEPS,
     NumpyMod,
     Tally,
     overrides,
-    running_mod,
 )
 from rlds_dataset_mod.mods.loading.choice import ChosenMod
 
@@ -120,6 +121,8 @@ class Chain:
             counts = {"episode": tally[DROPPED_EPISODES], "step": tally[DROPPED_STEPS]}
             if dropped := [counted(count, noun) for noun, count in counts.items() if count]:
                 lines.append(f"{stage.name} dropped {' and '.join(dropped)}")
+            elif isinstance(stage.mod, EpisodeFilter | StepFilter):
+                lines.append(f"{stage.name} dropped nothing")
             lines += (f"{stage.name}: {line}" for line in stage.report(tally))
             warnings += (f"{stage.name}: {line}" for line in stage.warnings(tally))
         return lines, warnings

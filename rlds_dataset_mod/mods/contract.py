@@ -8,12 +8,12 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.episode import COUNT_PREFIX, Episode
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.formats.tfds.features_json import features_from_schema, schema_from_features
+from rlds_dataset_mod.mods.context import running_mod
 
 Tally = Counter[str]
 DROPPED_EPISODES, DROPPED_STEPS = "episodes", "steps"
@@ -31,12 +31,6 @@ class TfdsModFunction(ABC):
     @abstractmethod
     def mod_dataset(cls, ds: Any) -> Any:
         """Returns the tf.data.Dataset of modified episodes."""
-
-
-# The mod whose overriding classmethod is running, so that its call to super() keeps the parameters.
-running_mod: ContextVar[object] = ContextVar("running_mod", default=None)
-# The index in its split of the first episode of the slice that a generator_fcn was asked for.
-slice_start: ContextVar[int] = ContextVar("slice_start", default=0)
 
 
 class _ClassOrInstanceMethod:
@@ -63,7 +57,11 @@ def _mod_features(mod: NumpyMod, features: Any) -> Any:
 def _mod_dataset(mod: NumpyMod, ds: Any) -> Any:
     from rlds_dataset_mod.mods.tensorflow.tf_data import apply_to_dataset
 
-    return apply_to_dataset(mod, ds)
+    def fit(schema: Schema) -> tuple[Schema, Callable[[Episode], bool]]:
+        prepared = mod._prepared(schema)
+        return prepared._output, lambda episode: prepared._run(episode, Tally())
+
+    return apply_to_dataset(fit, ds)
 
 
 class NumpyMod(TfdsModFunction):
@@ -71,6 +69,9 @@ class NumpyMod(TfdsModFunction):
 
     mod_features: Any = _ClassOrInstanceMethod(_mod_features)
     mod_dataset: Any = _ClassOrInstanceMethod(_mod_dataset)
+
+    # True gives the mod each split in order, in one process, so that it can remember earlier episodes.
+    SEQUENTIAL: bool | None = None
 
     # False for a mod that has no use for the size of images, which spares the run a look at them.
     _depends_on_image_sizes = True
@@ -90,9 +91,31 @@ class NumpyMod(TfdsModFunction):
         """Runs once before any work. Looks up keys, keeps what it needs on `self`, returns the new schema."""
         return schema
 
+    def setup(self) -> None:
+        """Runs in each worker before its first episode. Load models and open files here."""
+
     def warn(self, message: str) -> None:
-        """Tells the user something from `prepare`."""
+        """Warns the user, from `prepare`."""
         self._warnings.append(message)
+
+    def note(self, message: str) -> None:
+        """Tells the user what the mod chose, from `prepare`."""
+        self._notes.append(message)
+
+    def final_report(self, counts: Counter[str]) -> list[str]:
+        """Lines to print at the end, given the whole job's totals of `episode.count`."""
+        return []
+
+    def final_warnings(self, counts: Counter[str]) -> list[str]:
+        """Like `final_report`, for warnings."""
+        return []
+
+    def external_inputs(self) -> object:
+        """JSON that changes when something the mod reads, other than its parameters, does."""
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_set_up_copy"}
 
     def _prepared(self: _M, schema: Schema) -> _M:
         """A copy fitted to `schema`, so that one instance can serve many datasets."""
@@ -119,9 +142,20 @@ class NumpyMod(TfdsModFunction):
     def _process(self, episode: Episode, tally: Tally) -> bool:
         """Changes `episode` in place; False drops it."""
 
+    def _ready(self) -> NumpyMod:
+        """The mod after `setup`. That runs on a copy, so that what it creates is never sent anywhere."""
+        if type(self).setup is NumpyMod.setup or not _takes_no_arguments(self.setup):
+            return self
+        if "_set_up_copy" not in vars(self):
+            mod = copy.copy(self)
+            mod.setup()
+            self._set_up_copy = mod
+        return self._set_up_copy
+
     def _run(self, episode: Episode, tally: Tally) -> bool:
         episode.expect(self._output)
-        if not self._process(episode, tally):
+        episode.tally = tally
+        if not self._ready()._process(episode, tally):
             tally[DROPPED_EPISODES] += 1
             return False
         episode.adopt()
@@ -129,19 +163,32 @@ class NumpyMod(TfdsModFunction):
 
     def _report(self, tally: Tally) -> list[str]:
         """What to tell the user at the end, beyond the counts of what was dropped."""
-        return []
+        return list(self.final_report(_own_counts(tally)))
 
     def _final_warnings(self, tally: Tally) -> list[str]:
         """What to warn of at the end, given the tally of the whole job."""
-        return []
+        return list(self.final_warnings(_own_counts(tally)))
 
     def _method(self) -> str | None:
         """A name for the way it works, where that gives other bytes than release 0.1.0 did."""
         return None
 
     def _inputs(self) -> object:
-        """JSON that changes when something the mod reads, other than its parameters, does."""
-        return None
+        return self.external_inputs()
+
+
+def _takes_no_arguments(method: object) -> bool:
+    """False for a `setup` that a mod defines for its own use, as it was free to before this hook existed."""
+    return callable(method) and all(
+        parameter.default is not parameter.empty or parameter.kind.name.startswith("VAR_")
+        for parameter in inspect.signature(method).parameters.values()
+    )
+
+
+def _own_counts(tally: Tally) -> Counter[str]:
+    return Counter(
+        {name.removeprefix(COUNT_PREFIX): n for name, n in tally.items() if name.startswith(COUNT_PREFIX)}
+    )
 
 
 def overrides(mod: object, method: str) -> bool:

@@ -15,7 +15,6 @@ from rlds_dataset_mod.errors import DataError, ModError
 from rlds_dataset_mod.formats.source import Shard
 from rlds_dataset_mod.formats.tfds.example_store import ExampleStore, serialize
 from rlds_dataset_mod.images.sheet import Group, Tile
-from rlds_dataset_mod.mods.builtin.structure import RenameFeature
 from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.reports.frames import camera_name, cameras, episode_name, frame_tile
 
@@ -44,7 +43,7 @@ def camera_pairs(chain: Chain) -> list[CameraPair]:
     """Follows each camera through the mods, so that one that takes another's name is not mistaken for it."""
     keys = {leaf.key: leaf.key for leaf in cameras(chain.input)}
     for stage in chain.stages:
-        pairs = getattr(stage.mod, "_pairs", []) if isinstance(stage.mod, RenameFeature) else ()
+        pairs = getattr(stage.mod, "renamed_leaves", ())
         renamed = {old.key: new.key for old, new in pairs}
         keys = {first: renamed.get(key, key) for first, key in keys.items()}
         keys = {first: key for first, key in keys.items() if key in stage.output.leaves}

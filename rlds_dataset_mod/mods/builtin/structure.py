@@ -72,12 +72,14 @@ class RenameFeature(_StructureMod):
         if node.per_step and len(node.path) > 1 and not key.startswith("steps/"):
             key = f"steps/{key}"
         renamed = schema.move(node, key)
-        new_leaves = [leaf for key, leaf in renamed.leaves.items() if key not in schema.leaves]
-        self._pairs = list(zip(schema.leaves_under(node.path), new_leaves, strict=True))
+        moved = renamed.match(key)[0]
+        pairs = zip(schema.leaves_under(node.path), renamed.leaves_under(moved.path), strict=True)
+        # Longest first: when a dict moves inside itself, a new key may be an old one that is still to move.
+        self.renamed_leaves = sorted(pairs, key=lambda pair: -len(pair[0].key) * moved.is_under(node.path))
         return renamed
 
     def edit(self, episode: Episode) -> None:
-        for old, new in self._pairs:
+        for old, new in self.renamed_leaves:
             episode.rename(old, new)
 
 

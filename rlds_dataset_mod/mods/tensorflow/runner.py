@@ -17,7 +17,7 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.nested import episode_from_nested, load_all
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import listed
-from rlds_dataset_mod.mods.contract import running_mod
+from rlds_dataset_mod.mods.context import running_mod
 from rlds_dataset_mod.mods.tensorflow.tf_data import Arrays, Feed, current_feed, single_episode, to_arrays
 
 # Optimising the graph again for every episode costs more than it saves.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from rlds_dataset_mod.episodes.leaf import BFLOAT16, Leaf, Level, Node, Path, dt
 from rlds_dataset_mod.episodes.nested import episode_from_nested
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.mods.contract import NumpyMod, slice_start
+from rlds_dataset_mod.mods.context import slice_start
 
 # For each key, its innermost values followed by the arrays that give them their structure.
 Arrays = dict[str, tuple[np.ndarray, ...]]
@@ -33,19 +32,19 @@ class Feed(NamedTuple):
 current_feed: ContextVar[Feed | None] = ContextVar("current_feed", default=None)
 
 
-def apply_to_dataset(mod: NumpyMod, ds: Any) -> Any:
-    """`mod_dataset` for every NumPy mod."""
+def apply_to_dataset(fit: Callable[[Schema], tuple[Schema, Callable[[Episode], bool]]], ds: Any) -> Any:
+    """`mod_dataset` for every NumPy mod. `fit` returns the output schema, and the work on one episode."""
     feed = current_feed.get()
     schema = feed.schema if feed and feed.element_spec == ds.element_spec else _schema_of(ds.element_spec)
-    prepared, start = mod._prepared(schema), slice_start.get()
+    (output, process), start = fit(schema), slice_start.get()
 
     def generate() -> Iterator[Arrays]:
         for position, element in enumerate(ds, start):
             episode = episode_from_nested(schema, element, index=feed.source_index() if feed else position)
-            if prepared._run(episode, Counter()):
+            if process(episode):
                 yield to_arrays(episode)
 
-    return to_dataset(prepared._output, generate)
+    return to_dataset(output, generate)
 
 
 def to_arrays(episode: Episode) -> Arrays:
