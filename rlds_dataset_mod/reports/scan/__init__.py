@@ -1,0 +1,1 @@
+"""`rlds-mod scan`: one pass that measures every episode and finds those that look wrong."""

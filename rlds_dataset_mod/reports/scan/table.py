@@ -1,0 +1,70 @@
+"""A scan as a table with a row for each episode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.formats.source import Source
+from rlds_dataset_mod.reports.scan.compare import Comparison
+from rlds_dataset_mod.reports.scan.findings import parse_findings, spell_findings
+from rlds_dataset_mod.reports.scan.measure import EpisodeFacts
+from rlds_dataset_mod.storage import Location
+from rlds_dataset_mod.tables import read_table, write_table
+
+COLUMNS = ("split", "episode", "steps", "instruction", "success", "bytes", "idle_share", "findings")
+
+
+def write_scan(file: Location, episodes: Iterable[EpisodeFacts], comparison: Comparison) -> None:
+    rows = (
+        (
+            *(facts.split, facts.index, facts.steps, facts.instruction, facts.success, facts.size),
+            *(facts.idle_share, spell_findings(comparison.of(facts))),
+        )
+        for facts in episodes
+    )
+    write_table(file, COLUMNS, rows)
+
+
+def read_scan(file: Location, source: Source, console: Console) -> list[EpisodeFacts]:
+    """The rows of a table that `write_scan` wrote, which may since have been sorted or cut down."""
+    table = read_table(file)
+    for warning in table.warnings:
+        console.warn(warning)
+    rows = table.columns(*COLUMNS)
+    if rows is None:
+        raise RldsModError(f"{file} is not the table of a scan, which has the columns {listed(COLUMNS)}.")
+    counts = {split: source.count(split) for split in source.splits}
+    episodes = {}
+    for row in rows:
+        try:
+            facts = _parse_row([cell or "" for cell in row.cells])
+        except (ValueError, OverflowError) as error:
+            raise RldsModError(f"{file}: {row.where} is not as a scan writes it ({error}).") from None
+        if not 0 <= facts.index < counts.get(facts.split, 0):
+            raise RldsModError(f"{file}: {row.where} names {facts}, which {source.folder} does not have.")
+        episodes[facts.split, facts.index] = facts
+    return list(episodes.values())
+
+
+def _parse_row(cells: Sequence[str]) -> EpisodeFacts:
+    split, episode, steps, instruction, success, size, idle_share, findings = cells
+    return EpisodeFacts(
+        split,
+        int(_number(episode)),
+        size=int(_number(size)) if size else None,
+        steps=int(_number(steps)) if steps else None,
+        instruction=instruction,
+        success=success.lower() in ("true", "1", "1.0") if success else None,
+        idle_share=_number(idle_share) if idle_share else None,
+        findings=parse_findings(findings),
+    )
+
+
+def _number(cell: str) -> float:
+    """Spreadsheets and pandas may write 7 as 7.0, and 0.5 as 0,5."""
+    if not math.isfinite(number := float(cell.replace(",", "."))):
+        raise ValueError(f"{cell!r} is not a number")
+    return number

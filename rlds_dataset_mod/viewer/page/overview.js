@@ -1,0 +1,105 @@
+// The whole dataset at a glance: findings, tasks, lengths and actions.
+
+import { byId, counted, element, percent, rounded, whole } from "./dom.js";
+
+const TASKS_SHOWN = 12;
+const LENGTH_BINS = 40;
+
+export function drawOverview(dataset, table) {
+  const tasks = new Map();
+  const lengths = [];
+  let [steps, bytes] = [0, 0];
+  for (const row of dataset.rows) {
+    if (row.instruction) tasks.set(row.instruction, (tasks.get(row.instruction) ?? 0) + 1);
+    if (row.steps !== null) lengths.push(row.steps);
+    steps += row.steps ?? 0;
+    bytes += row.bytes ?? 0;
+  }
+  const commonest = [...tasks].sort((a, b) => b[1] - a[1]).slice(0, TASKS_SHOWN);
+  const { common, actions } = dataset.summary;
+  const findings = dataset.findingCounts();
+  byId("overview").replaceChildren(
+    element(
+      "div",
+      { className: "figures" },
+      figure(whole(dataset.scan.scanned), "episodes scanned"),
+      figure(whole(steps), "steps"),
+      figure(size(bytes), "stored"),
+      figure(whole(tasks.size), tasks.size === 1 ? "task" : "tasks"),
+      figure(whole(dataset.flagged.length), "with findings"),
+    ),
+    card(
+      "findings",
+      "Findings",
+      findings.length ? bars(findings, (finding) => table.filter({ finding })) : note("No episode has a finding."),
+      ...(common.length ? [note("True of much of the dataset, so not held against single episodes:")] : []),
+      ...common.map((sentence) => element("p", {}, sentence)),
+    ),
+    card(
+      "tasks",
+      tasks.size > TASKS_SHOWN ? `The commonest of ${counted(tasks.size, "task")}` : "Tasks",
+      tasks.size ? bars(commonest, (search) => table.filter({ search })) : note("No instructions."),
+    ),
+    card("lengths", "Steps in an episode", ...(lengths.length ? [histogram(lengthBins(lengths))] : [])),
+    card(
+      "actions",
+      "Actions, from a sample of steps",
+      element("div", { className: "histograms" }, ...actions.map(histogram)),
+    ),
+  );
+}
+
+const note = (text) => element("p", { className: "quiet" }, text);
+const figure = (value, label) => element("div", {}, element("strong", {}, value), note(label));
+const card = (kind, title, ...content) =>
+  element("div", { className: `card ${kind}` }, element("h3", {}, title), ...content);
+
+function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 4);
+  return `${rounded(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+function bars(counts, choose) {
+  const most = Math.max(...counts.map(([, count]) => count));
+  const lines = counts.map(([label, count]) =>
+    element(
+      "button",
+      { title: label, onclick: () => choose(label) },
+      element("i", { style: { width: percent(count / most) } }),
+      element("span", {}, label),
+      element("span", { className: "number" }, whole(count)),
+    ),
+  );
+  return element("div", { className: "bars" }, ...lines);
+}
+
+function lengthBins(lengths) {
+  const low = lengths.reduce((a, b) => Math.min(a, b));
+  const high = lengths.reduce((a, b) => Math.max(a, b));
+  // Whole steps for each bar, or some bars would hold more lengths than others.
+  const width = Math.ceil((high - low + 1) / LENGTH_BINS);
+  const counts = Array(Math.floor((high - low) / width) + 1).fill(0);
+  for (const length of lengths) counts[Math.floor((length - low) / width)]++;
+  const label = (bin) => whole(low + bin * width) + (width > 1 ? ` to ${whole(low + (bin + 1) * width - 1)}` : "");
+  return { low, high, counts, label, format: whole };
+}
+
+function histogram({ name = "", low, high, counts, label, format = rounded }) {
+  label ??= (bin) => `about ${rounded(low + ((bin + 0.5) / counts.length) * (high - low))}`;
+  const most = Math.max(...counts);
+  const columns = counts.map((count, bin) =>
+    element(
+      "span",
+      { title: `${label(bin)}: ${whole(count)}` },
+      element("i", { style: { height: count ? `max(2px, ${percent(count / most)})` : 0 } }),
+    ),
+  );
+  const ends = low < high ? [format(low), format(high)] : [`always ${format(low)}`];
+  return element(
+    "figure",
+    { className: "histogram" },
+    element("figcaption", { title: name }, name),
+    element("div", { className: "columns" }, ...columns),
+    element("div", { className: "ends quiet" }, ...ends.map((text) => element("span", {}, text))),
+  );
+}

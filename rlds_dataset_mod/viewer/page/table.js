@@ -1,0 +1,182 @@
+// The list of episodes. Only the rows in sight exist as elements.
+
+import { findingNames } from "./dataset.js";
+import { byId, counted, element, findingChip, whole } from "./dom.js";
+
+const ROW_HEIGHT = 32; // As --row-height in style.css.
+// Browsers cut off taller elements, so a longer list scrolls by more than a pixel for each pixel.
+const MAX_SCROLL_HEIGHT = 8_000_000;
+
+export class Table {
+  #dataset;
+  #dropList;
+  #open;
+  #listed = [];
+  #selected;
+  #sort = { key: "position", direction: 1 };
+  #drawn = new Map(); // From a row in sight to its element.
+  #scroller = byId("scroller");
+
+  constructor(dataset, dropList, open) {
+    [this.#dataset, this.#dropList, this.#open] = [dataset, dropList, open];
+    const splits = dataset.about.splits.map(([split]) => new Option(split));
+    byId("split-filter").append(new Option("All splits", ""), ...splits);
+    byId("split-filter").hidden = splits.length < 2;
+    for (const id of ["search", "split-filter", "finding-filter"]) byId(id).oninput = () => this.#restart();
+    for (const button of byId("table-head").querySelectorAll("button")) {
+      button.onclick = () => this.#sortBy(button.dataset.sort);
+    }
+    byId("tick-all").onchange = (event) => dropList.set(this.#listed, event.target.checked);
+    this.#scroller.onscroll = () => this.#draw();
+    new ResizeObserver(() => this.#draw()).observe(this.#scroller);
+    dropList.addEventListener("change", () => {
+      if (byId("finding-filter").value === "ticked") this.#list();
+      else this.#drawTicks();
+    });
+    dataset.addEventListener("change", () => this.#refresh());
+    this.#refresh();
+  }
+
+  filter({ search = "", finding = "" }) {
+    byId("search").value = search;
+    byId("finding-filter").value = finding;
+    this.#restart();
+  }
+
+  select(row) {
+    this.#selected = row;
+    const place = this.#listed.indexOf(row);
+    if (place >= 0) {
+      const top = place * ROW_HEIGHT;
+      const least = top + ROW_HEIGHT - this.#scroller.clientHeight;
+      this.#scroller.scrollTop = Math.min(Math.max(this.#offset(), least), top) / this.#scale();
+    }
+    this.#draw();
+  }
+
+  // The listed row `distance` below the selected one; the first if that one is not listed.
+  neighbour(distance) {
+    const place = this.#listed.indexOf(this.#selected);
+    return this.#listed[place < 0 ? 0 : place + distance];
+  }
+
+  #sortBy(key) {
+    const first = ["position", "instruction"].includes(key) ? 1 : -1;
+    this.#sort = { key, direction: key === this.#sort.key ? -this.#sort.direction : first };
+    this.#restart();
+  }
+
+  #restart() {
+    this.#scroller.scrollTop = 0;
+    this.#list();
+  }
+
+  #refresh() {
+    const menu = byId("finding-filter");
+    const choices = new Map([
+      ["", "All episodes"],
+      ["any", `Any finding (${whole(this.#dataset.flagged.length)})`],
+      ...this.#dataset.findingCounts().map(([name, count]) => [name, `${name} (${whole(count)})`]),
+      ["none", "No finding"],
+      ["ticked", "Ticked"],
+    ]);
+    const chosen = menu.value;
+    if (!choices.has(chosen)) choices.set(chosen, `${chosen} (0)`);
+    // Replacing the options would close the menu under the user's hand.
+    if (menu.textContent !== [...choices.values()].join("")) {
+      menu.replaceChildren(...[...choices].map(([value, text]) => new Option(text, value, false, value === chosen)));
+    }
+    byId("table").classList.toggle("has-success", this.#dataset.rows.some((row) => row.success !== null));
+    this.#list();
+  }
+
+  #list() {
+    const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+    const [split, finding] = [byId("split-filter").value, byId("finding-filter").value];
+    const hasFinding = {
+      "": () => true,
+      any: (row) => row.findings.length,
+      none: (row) => !row.findings.length,
+      ticked: (row) => this.#dropList.has(row),
+    }[finding] ?? ((row) => row.findings.some(({ name }) => name === finding));
+    const hasWord = (row, word) => row.lowerCase.includes(word);
+    const number = words.length === 1 && /^\d+$/.test(words[0]) ? Number(words[0]) : null;
+    this.#listed = this.#dataset.rows.filter(
+      (row) =>
+        (!split || row.split === split) &&
+        hasFinding(row) &&
+        (row.index === number || words.every((word) => hasWord(row, word))),
+    );
+    const { key, direction } = this.#sort;
+    this.#listed.sort((a, b) => {
+      const [first, second] = [a[key], b[key]];
+      if (first === null || second === null) return (first === null) - (second === null);
+      return direction * ((first > second) - (first < second));
+    });
+    for (const button of byId("table-head").querySelectorAll("button")) {
+      button.dataset.direction = button.dataset.sort === key ? direction : 0;
+    }
+    const [shown, all] = [this.#listed.length, this.#dataset.rows.length];
+    byId("listed-count").textContent = (shown < all ? `${whole(shown)} of ` : "") + counted(all, "episode");
+    byId("extent").style.height = `${Math.min(shown * ROW_HEIGHT, MAX_SCROLL_HEIGHT)}px`;
+    this.#drawTicks();
+  }
+
+  #scale() {
+    const [height, sight] = [this.#listed.length * ROW_HEIGHT, this.#scroller.clientHeight];
+    return height > MAX_SCROLL_HEIGHT ? (height - sight) / (MAX_SCROLL_HEIGHT - sight) : 1;
+  }
+
+  #offset() {
+    return this.#scroller.scrollTop * this.#scale();
+  }
+
+  #drawTicks() {
+    const ticked = this.#listed.reduce((count, row) => count + this.#dropList.has(row), 0);
+    byId("tick-all").checked = ticked > 0 && ticked === this.#listed.length;
+    byId("tick-all").indeterminate = ticked > 0 && ticked < this.#listed.length;
+    this.#draw();
+  }
+
+  #draw() {
+    const [offset, height] = [this.#offset(), this.#scroller.clientHeight];
+    const first = Math.floor(offset / ROW_HEIGHT);
+    const inSight = this.#listed.slice(first, first + Math.ceil(height / ROW_HEIGHT) + 1);
+    // Elements are kept where they can be, so that a click is not lost when the scan brings news.
+    const drawn = new Map();
+    for (const row of inSight) {
+      const content = JSON.stringify(row);
+      const old = this.#drawn.get(row);
+      const node = old?.content === content ? old.node : this.#rowElement(row);
+      node.classList.toggle("selected", row === this.#selected);
+      node.classList.toggle("ticked", (node.querySelector("input").checked = this.#dropList.has(row)));
+      drawn.set(row, { content, node });
+    }
+    this.#drawn = drawn;
+    const [rows, nodes] = [byId("rows"), [...drawn.values()].map(({ node }) => node)];
+    if (nodes.length !== rows.children.length || nodes.some((node, place) => node !== rows.children[place])) {
+      rows.replaceChildren(...nodes);
+    }
+    byId("window").style.height = `${Math.min(height, this.#listed.length * ROW_HEIGHT)}px`;
+    rows.style.transform = `translateY(${first * ROW_HEIGHT - offset}px)`;
+  }
+
+  #rowElement(row) {
+    const name = `${row.split} ${row.index}`;
+    const cell = (className, text, title = "") => element("span", { role: "cell", className, title }, text ?? "");
+    const tick = element("input", { type: "checkbox", ariaLabel: `Drop ${name}` });
+    tick.onchange = () => this.#dropList.set([row], tick.checked);
+    const names = findingNames(row);
+    return element(
+      "div",
+      { className: "row", role: "row", onclick: (event) => event.target.closest("label") || this.#open(row) },
+      element("label", {}, tick),
+      cell("name", name, name),
+      cell("instruction", row.instruction, row.instruction ?? ""),
+      cell("number", row.steps === null ? "" : whole(row.steps)),
+      cell("number", row.idle === null ? "" : `${Math.round(100 * row.idle)}%`),
+      cell("success", { true: "yes", false: "no" }[row.success]),
+      element("span", { role: "cell", title: names.join(", ") }, ...names.map(findingChip)),
+    );
+  }
+}
