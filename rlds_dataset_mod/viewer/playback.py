@@ -105,7 +105,7 @@ def _roles_after(roles: Roles, chain: Chain) -> Roles:
 
 
 def _source_steps(result: Episode, steps_before: int) -> list[int]:
-    """For each step after the mods, the step that it was. Where a mod does not say, they are spread evenly."""
+    """For each step after the mods, the step that it was; spread evenly where a mod does not say."""
     traced = result.source_steps if isinstance(result, TracedEpisode) else None
     if traced is None or len(traced) != result.num_steps:
         traced = np.linspace(0, max(steps_before - 1, 0), result.num_steps).round()
