@@ -26,11 +26,16 @@ class Options:
     plugin: Sequence[str | os.PathLike[str]] = _option(
         (), list, "A Python file that adds mods to TFDS_MOD_FUNCTIONS. May be repeated."
     )
-    splits: Sequence[str] = _option((), list, "Convert only these splits (comma list).")
+    splits: Sequence[str] = _option((), list, "Only these splits or slices, as in train[:100],val.")
     max_episodes: int | None = _option(None, int, "Read only the first N episodes of each split.", 1)
     output_name: str | None = _option(None, str, "Name of the new dataset. Default: the source folder's.")
     val_fraction: float | None = _option(None, float, "Move this share of `train` to a new split `val`.")
-    seed: int = _option(0, int, "Chooses the episodes that --val_fraction moves.")
+    val_by: str | None = _option(None, str, "Make --val_fraction move whole groups that share this key.")
+    shuffle: bool = _option(False, bool, "Write the episodes of each split in a random order.")
+    seed: int = _option(0, int, "Chooses the episodes that --val_fraction moves, and the order of --shuffle.")
+    dropped: str | os.PathLike[str] | None = _option(
+        None, str, "List the episodes that each mod drops in this .csv, .jsonl or .parquet file."
+    )
     overwrite: bool = _option(False, bool, "Replace a different dataset or unfinished job at the target.")
     on_error: str = _option("fail", ("fail", "skip"), "What to do with a damaged episode.")
     allow_missing_shards: bool = _option(False, bool, "Convert the shards that are present.")
@@ -59,6 +64,10 @@ class Options:
                 object.__setattr__(self, option.name, _as_list(value))
         if self.val_fraction is not None and not 0 < self.val_fraction < 1:
             raise RldsModError(f"--val_fraction must be between 0 and 1, not {self.val_fraction}.")
+        if self.val_by is not None and not (self.val_by and self.val_fraction):
+            raise RldsModError(
+                "--val_by needs the name of a key, and --val_fraction for the share to hold out."
+            )
         if self.output_name is not None and not re.fullmatch(r"[a-z][a-z0-9_]*", self.output_name):
             raise RldsModError(
                 f"--output_name={self.output_name}: TFDS opens only names of lower-case letters, digits "

@@ -29,12 +29,18 @@ def episode_digest(
     ignored unless `with_image_edits`, because the same edits of equal images give equal images.
     """
     chosen = compared_leaves(episode.schema) if leaves is None else leaves
-    return columns_digest(
+    return _columns_digest(
         (episode.column(leaf) for leaf in sorted(chosen, key=lambda leaf: leaf.key)), with_image_edits
     )
 
 
-def columns_digest(columns: Iterable[Column], with_image_edits: bool = False) -> bytes:
+def first_value_digest(episode: Episode, leaf: Leaf) -> bytes:
+    """16 bytes, of a feature's value at the first step, or of its only value."""
+    column = episode.column(leaf)
+    return _columns_digest([column.take(np.array([0])) if leaf.per_step and len(column) else column])
+
+
+def _columns_digest(columns: Iterable[Column], with_image_edits: bool = False) -> bytes:
     hasher = xxhash.xxh3_128()
     for column in columns:
         for piece in _pieces(column, with_image_edits):

@@ -16,7 +16,8 @@ from rlds_dataset_mod.formats.provenance import read_provenance
 from rlds_dataset_mod.formats.registry import open_source
 from rlds_dataset_mod.formats.tfds.folder import find_dataset
 from rlds_dataset_mod.formats.tfds.sink import TfdsSink
-from rlds_dataset_mod.jobs.modify import plan_job, request_identity
+from rlds_dataset_mod.jobs.identity import request_identity
+from rlds_dataset_mod.jobs.modify import plan_job
 from rlds_dataset_mod.mixes.entry import Entry
 from rlds_dataset_mod.mixes.outcome import Outcome
 from rlds_dataset_mod.mods.loading.choice import choose_mods

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -12,6 +14,8 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.mods.bases import EpisodeFilter, require_steps
+from rlds_dataset_mod.mods.builtin.value_list import ValueList
+from rlds_dataset_mod.mods.contract import Tally
 from rlds_dataset_mod.mods.seeded import draw
 
 
@@ -70,9 +74,16 @@ class FilterEpisodes(_MetadataFilter):
         max: int | float | None = None,
         invert: bool = False,
         step: Literal["any", "all", "last"] = "any",
+        one_of: Sequence[str | bool | int | float] | None = None,
+        file: str | os.PathLike[str] | None = None,
     ) -> None:
-        if equals is None and matches is None and min is None and max is None:
-            raise ValueError("give at least one of equals, matches, min and max")
+        if all(condition is None for condition in (equals, matches, min, max, one_of, file)):
+            raise ValueError("give at least one of equals, matches, min, max, one_of and file")
+        if one_of is not None and file is not None:
+            raise ValueError("give either one_of or file")
+        self._list = ValueList.of(one_of, file, key)
+        if self._list and not self._list.entries and not invert:
+            raise ValueError(f"{file or 'one_of'} lists no value")
         if min is not None and max is not None and min > max:
             raise ValueError(f"min ({min}) is above max ({max})")
         try:
@@ -81,6 +92,9 @@ class FilterEpisodes(_MetadataFilter):
             raise ValueError(f"matches is not a regular expression: {error}") from None
         self._key, self._equals, self._min, self._max = key, equals, min, max
         self._invert, self._step = invert, step
+
+    def _inputs(self) -> object:
+        return self._list and self._list.file_digest
 
     def prepare(self, schema: Schema) -> Schema:
         leaf = self._leaf = schema.leaf(self._key)
@@ -94,13 +108,28 @@ class FilterEpisodes(_MetadataFilter):
             raise RldsModError(
                 f"{leaf.key} is {leaf.describe()}; text takes equals or matches, numbers equals, min or max."
             )
+        if self._list:
+            self._list = self._list.fitted_to(leaf)
+            for warning in self._list.warnings:
+                self.warn(warning)
         return schema
 
-    def keep(self, episode: Episode) -> bool:
+    def _process(self, episode: Episode, tally: Tally) -> bool:
+        if self._list:
+            self._list.note_matches(np.asarray(self._values(episode)), tally)
+        return super()._process(episode, tally)
+
+    def _final_warnings(self, tally: Tally) -> list[str]:
+        return self._list.describe_unmatched(tally) if self._list else []
+
+    def _values(self, episode: Episode) -> np.ndarray | list[np.ndarray]:
         column = episode.column(self._leaf)
         if self._step == "last" and len(column):
             column = column.take(np.array([len(column) - 1]))
-        values = column.flat_values()
+        return column.flat_values()
+
+    def keep(self, episode: Episode) -> bool:
+        values = self._values(episode)
         passes = (
             self._passes(values)
             if isinstance(values, np.ndarray)
@@ -127,6 +156,8 @@ class FilterEpisodes(_MetadataFilter):
             ):
                 if bound is not None:
                     passes &= compare(values, values.dtype.type(bound) if values.dtype.kind == "f" else bound)
+        if self._list:
+            passes &= self._list.holds(values)
         return np.asarray(passes.all(axis=tuple(range(1, passes.ndim))))
 
 

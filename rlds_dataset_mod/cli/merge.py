@@ -1,0 +1,30 @@
+"""`rlds-mod merge`."""
+
+from __future__ import annotations
+
+import argparse
+
+from rlds_dataset_mod.cli.options import add_flags, flag_values
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "sources", metavar="SOURCE", nargs="+", help="An RLDS or LeRobot dataset, or HDF5 files."
+    )
+    parser.add_argument("--output_name", help="Name of the merged dataset. Required.")
+    parser.add_argument("--keep_common", action="store_true", help="Drop the keys that not all sources have.")
+    parser.add_argument("--source_key", metavar="KEY", help="Store each episode's source name in this key.")
+    parser.add_argument("--instruction", help="The instruction of HDF5 episodes that have none.")
+    parser.add_argument(
+        "--bgr_jpeg", action="store_true", help="The JPEGs in the HDF5 files have red and blue swapped."
+    )
+    add_flags(parser, without=("dataset", "output_name"))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from rlds_dataset_mod.api.merge import merge_datasets
+
+    names = ("keep_common", "source_key", "instruction", "bgr_jpeg")
+    settings = {name: getattr(arguments, name) for name in names}
+    merge_datasets(arguments.sources, **settings, **flag_values(arguments))
+    return 0

@@ -1,0 +1,101 @@
+"""Mods that choose episodes by comparing them with each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from rlds_dataset_mod.console import counted
+from rlds_dataset_mod.episodes.digest import compared_leaves, episode_digest, first_value_digest
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.mods.bases import Keys, as_patterns
+from rlds_dataset_mod.mods.contract import Tally
+from rlds_dataset_mod.mods.deciding import DecidingFilter, Facts, Verdict, grouping_leaf
+from rlds_dataset_mod.mods.seeded import draws
+
+
+class LimitEpisodes(DecidingFilter):
+    """Keeps `count` episodes a split, or for each value of `per`: the first, or with `seed` a sample."""
+
+    def __init__(self, count: int, per: str | None = None, seed: int | None = None) -> None:
+        if count < 1:
+            raise ValueError(f"count must be at least 1, not {count}")
+        self._count, self._per, self._seed = count, per, seed
+
+    def prepare(self, schema: Schema) -> Schema:
+        self._leaf = None if self._per is None else grouping_leaf(schema, self._per)
+        return schema
+
+    def _fact(self, episode: Episode) -> bytes:
+        return first_value_digest(episode, self._leaf) if self._leaf else b""
+
+    def _decide(self, facts: Mapping[str, Facts]) -> tuple[dict[str, np.ndarray], list[str]]:
+        verdicts, warnings = {}, []
+        for split, (indexes, values) in facts.items():
+            _, firsts, groups, sizes = np.unique(
+                values, return_index=True, return_inverse=True, return_counts=True
+            )
+            priority = indexes if self._seed is None else draws("limit", self._seed, indexes)
+            order = np.lexsort((priority, groups))
+            place_in_group = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+            verdicts[split] = np.full(len(order), Verdict.DROP, np.uint8)
+            verdicts[split][order[place_in_group < self._count]] = Verdict.KEEP
+            if len(short := np.sort(indexes[firsts[sizes < self._count]])):
+                warnings.append(self._shortage(split, len(indexes), short, len(sizes)))
+        return verdicts, warnings
+
+    def _shortage(self, split: str, episodes: int, short: np.ndarray, groups: int) -> str:
+        if self._per is None:
+            return f"{split} has only {counted(episodes, 'episode')} to keep, not {self._count:,}."
+        return (
+            f"in {split}, {len(short):,} of {counted(groups, 'value')} of {self._per} had fewer than "
+            f"{self._count:,} episodes to keep. The first episode of each: {listed(short, 10)}."
+        )
+
+
+class DropDuplicates(DecidingFilter):
+    """Keeps the first of equal episodes, those of `train` first. It compares the steps, or else `keys`."""
+
+    # A merge sets these: its sources differ in their stored names, and may have edited images differently.
+    _ignored_key: str | None = None
+    _with_image_edits = False
+
+    def __init__(self, keys: Keys | None = None) -> None:
+        self._patterns = None if keys is None else as_patterns(keys)
+        if self._patterns == []:
+            raise ValueError("keys is empty")
+
+    def prepare(self, schema: Schema) -> Schema:
+        if self._patterns is None:
+            ignored = schema.find(self._ignored_key) if self._ignored_key else []
+            self._leaves = [leaf for leaf in compared_leaves(schema) if leaf not in ignored]
+            return schema
+        for pattern in self._patterns:
+            if not schema.find(pattern):
+                raise RldsModError(schema.no_match(pattern))
+        self._leaves = [leaf for pattern in self._patterns for leaf in schema.find(pattern)]
+        return schema
+
+    def _fact(self, episode: Episode) -> bytes:
+        return episode_digest(episode, self._leaves, self._with_image_edits)
+
+    def _decide(self, facts: Mapping[str, Facts]) -> tuple[dict[str, np.ndarray], list[str]]:
+        splits = sorted(facts, key=lambda split: split != "train")
+        sizes = [len(facts[split].values) for split in splits]
+        values = np.concatenate([facts[split].values for split in splits])
+        _, firsts, groups = np.unique(values, return_index=True, return_inverse=True)
+        split_numbers = np.repeat(np.arange(len(splits)), sizes)
+        verdicts = np.full(len(values), Verdict.DROP, np.uint8)
+        verdicts[split_numbers != split_numbers[firsts[groups]]] = Verdict.DROP_AS_COPY_FROM_OTHER_SPLIT
+        verdicts[firsts] = Verdict.KEEP
+        return dict(zip(splits, np.split(verdicts, np.cumsum(sizes)[:-1]), strict=True)), []
+
+    def _final_warnings(self, tally: Tally) -> list[str]:
+        copies = tally[Verdict.DROP_AS_COPY_FROM_OTHER_SPLIT.name]
+        return [
+            f"{counted(copies, 'episode')} had a copy in another split, so the source leaks between its "
+            "splits. Only the first copy is kept, and one in train comes first."
+        ] * bool(copies)

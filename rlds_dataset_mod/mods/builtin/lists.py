@@ -1,0 +1,64 @@
+"""The lists of episodes and of values that filters read from files."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.storage import Location
+from rlds_dataset_mod.tables import Row, Table, heading, read_table, read_text
+
+# Spreadsheets and pandas write 7 as 007 or 7.0.
+_WHOLE_NUMBER = re.compile(r"\s*([-+]?\d{1,20})(\.0*)?\s*")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+
+
+class IndexList(NamedTuple):
+    by_split: dict[str | None, set[int]]  # Under None where the file names no split.
+    warnings: list[str]
+
+
+def whole_number(text: str) -> int | None:
+    match = _WHOLE_NUMBER.fullmatch(text)
+    return int(match[1]) if match else None
+
+
+def read_indexes(file: Location) -> IndexList:
+    """One index a line, or a table with the column `episode` and perhaps `split`."""
+    table = read_table(file)
+    by_split: dict[str | None, set[int]] = {}
+    if (rows := table.columns("split", "episode")) is not None:
+        for row in rows:
+            if row.cells[0] is None:
+                raise RldsModError(f"{file}: {row.where} names no split.")
+            by_split.setdefault(row.cells[0], set()).add(_index(file, row, row.cells[1]))
+    else:
+        rows = _column(table, "episode", "an index on each line, or the columns split and episode")
+        by_split = {None: {_index(file, row, row.cells[0]) for row in rows}} if rows else {}
+    return IndexList(by_split, table.warnings)
+
+
+def read_values(file: Location, key: str) -> tuple[list[str], list[str]]:
+    """One value a line, or a table's column that is named like `key`. Also returns warnings."""
+    if not file.name.lower().endswith(_TABLE_SUFFIXES):  # Instructions hold commas and quotes.
+        return [line for line in read_text(file).split("\n") if line.strip()], []
+    table = read_table(file)
+    rows = _column(table, key, f"one column, or a column headed {heading(key)}")
+    return [row.cells[0] for row in rows if row.cells[0] is not None], table.warnings
+
+
+def _column(table: Table, name: str, expected: str) -> list[Row]:
+    if (rows := table.columns(name)) is not None:
+        return rows
+    for row in table.rows:
+        if any(cell is not None for cell in row.cells[1:]):
+            raise RldsModError(f"{table.file}: {row.where} has several columns. The file needs {expected}.")
+    return [row for row in table.rows if not row.is_header]
+
+
+def _index(file: Location, row: Row, cell: str | None) -> int:
+    index = whole_number(cell or "")
+    if index is None or index < 0:
+        raise RldsModError(f"{file}: {row.where} has {cell or ''!r} where an episode's index is needed.")
+    return index

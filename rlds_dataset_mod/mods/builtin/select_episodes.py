@@ -1,0 +1,86 @@
+"""select_episodes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from rlds_dataset_mod.console import counted
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import RldsModError, listed, suggestion
+from rlds_dataset_mod.mods.builtin.lists import IndexList, read_indexes
+from rlds_dataset_mod.mods.deciding import SourceSplits, SplitAwareFilter
+from rlds_dataset_mod.storage import locate
+from rlds_dataset_mod.storage.json_files import digest
+
+
+class SelectEpisodes(SplitAwareFilter):
+    """Keeps the episodes with these indexes in the source split, or with `invert` drops them."""
+
+    _depends_on_image_sizes = False
+
+    def __init__(
+        self,
+        indexes: Sequence[int] | None = None,
+        file: str | os.PathLike[str] | None = None,
+        split: str | None = None,
+        invert: bool = False,
+    ) -> None:
+        if (indexes is None) == (file is None):
+            raise ValueError("give either indexes or file")
+        if file is None:
+            given = IndexList({None: set(map(int, indexes))} if indexes else {}, [])
+        else:
+            given = read_indexes(locate(file))
+        if min(given.by_split.get(None, [0])) < 0:
+            raise ValueError("an index cannot be negative")
+        self._by_split = given.by_split
+        if split is not None:
+            self._by_split = {split: given.by_split.get(None) or given.by_split.get(split, set())}
+        if not invert and not any(self._by_split.values()):
+            raise ValueError(f"{file or 'indexes'} lists no episode" + f" of {split}" * bool(split))
+        self._file, self._file_warnings, self._split, self._invert = file, given.warnings, split, invert
+
+    def _inputs(self) -> object:
+        # Of the episodes rather than the bytes, so that saving the table again makes no new job.
+        return self._file and digest({split or "": sorted(found) for split, found in self._by_split.items()})
+
+    def prepare(self, schema: Schema) -> Schema:
+        for warning in self._file_warnings:
+            self.warn(warning)
+        if self._splits is not None:
+            self._by_split = self._checked(self._splits)
+        return schema
+
+    def _checked(self, splits: SourceSplits) -> dict[str | None, set[int]]:
+        """The listed episodes by split, each as its `Episode.index`."""
+        checked: dict[str | None, set[int]] = {}
+        for name, indexes in self._by_split.items():
+            if name is None and len(splits.read) > 1:
+                raise RldsModError(
+                    f"the source has the splits {listed(splits.read)}, and each counts from 0. "
+                    f'Say which one the indexes are in, as in split="{next(iter(splits.read))}".'
+                )
+            for split in splits.read if name is None else [name]:
+                if split not in splits.indexes:
+                    raise RldsModError(
+                        f"the source has no split {split!r}.{suggestion(split, splits.indexes)} "
+                        f"Its splits are: {listed(splits.indexes)}."
+                    )
+                existing = splits.indexes[split]
+                if absent := sorted(index for index in indexes if index >= len(existing)):
+                    raise RldsModError(
+                        f"{split} has {counted(len(existing), 'episode')}, counted from 0, "
+                        f"so it has no episode {listed(absent, 10)}."
+                    )
+                checked[split] = {existing[index] for index in indexes}
+        return checked
+
+    def keep(self, episode: Episode) -> bool:
+        if not episode.split and self._by_split.keys() - {None}:
+            raise RldsModError("the episodes' split is not known here, so give indexes without a split.")
+        if self._split not in (None, episode.split):
+            return True
+        indexes = self._by_split.get(episode.split) or self._by_split.get(None, ())
+        return (episode.index in indexes) != self._invert
