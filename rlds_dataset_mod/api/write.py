@@ -1,0 +1,95 @@
+"""write_dataset."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rlds_dataset_mod.api.run import run_or_try
+from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.summary import Summary
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.options import FormatOptions
+
+if TYPE_CHECKING:
+    from rlds_dataset_mod.engine.job import Job
+    from rlds_dataset_mod.storage import PathLike
+
+
+def write_dataset(
+    episodes: Iterable[Any] | Mapping[str, Iterable[Any]],
+    target_dir: PathLike | None,
+    name: str,
+    *,
+    load: Callable[[Any], Mapping[str, Any]] | None = None,
+    features: Mapping[str, Any] | None = None,
+    mods: str | Sequence[Any] | None = None,
+    to: str = "rlds",
+    fps: float | None = None,
+    video: str | None = None,
+    version: str = "1.0.0",
+    description: str | None = None,
+    **options: Any,
+) -> Summary:
+    """Writes `episodes` as the dataset `name` under `target_dir`. Raises RldsModError.
+
+    An episode is a dict whose "steps" is a list of dicts or a dict of arrays. `episodes` is an iterable of
+    them, which becomes the split `train`, or a dict of such iterables by split. With `load`, the iterables
+    hold its arguments, such as paths, and workers call it to get each episode.
+
+    The features are inferred from the first episode. `features` overrules that by key, with a dtype, a shape,
+    an encoding, a dict of those, or None to leave the key out. The other parameters and `options` are the
+    flags of `rlds-mod convert`, by the same names.
+    """
+    run_options, format_options = Options(**options), FormatOptions(to=to, fps=fps, video=video)
+    splits, threads = _by_split(episodes), run_options.local_workers
+    is_stream = load is None and not all(isinstance(given, list | tuple) for given in splits.values())
+    if is_stream:
+        run_options = _for_a_stream(run_options)
+
+    def plan(console: Console) -> Job:
+        from rlds_dataset_mod.jobs.write import WriteRequest, plan_write
+
+        request = WriteRequest(
+            splits=splits,
+            name=name,
+            version=version,
+            description=description,
+            load=load,
+            features=features,
+            is_stream=is_stream,
+        )
+        return plan_write(request, target_dir, mods, run_options, console, format_options, threads)
+
+    return run_or_try(plan, run_options)
+
+
+def _by_split(episodes: Any) -> dict[str, Iterable[Any]]:
+    if isinstance(episodes, Mapping) and "steps" in episodes:
+        raise RldsModError("write_dataset takes a list of episodes; put this one in a list.")
+    splits = episodes if isinstance(episodes, Mapping) else {"train": episodes}
+    for split, given in splits.items():
+        is_iterable = isinstance(given, Iterable) or hasattr(given, "__getitem__")
+        if not is_iterable or isinstance(given, str | bytes | os.PathLike | Mapping):
+            raise RldsModError(
+                f"Split {split} must be a list or iterator of episodes or paths, not {type(given).__name__}."
+            )
+    # A set has another order in each process.
+    return {
+        str(split): sorted(given, key=str) if isinstance(given, set | frozenset) else given
+        for split, given in splits.items()
+    }
+
+
+def _for_a_stream(options: Options) -> Options:
+    from rlds_dataset_mod.jobs.write_stream import refuse_second_looks
+
+    for option in ("val_fraction", "executor", "num_jobs", "devices"):
+        if getattr(options, option) != getattr(Options(), option):
+            refuse_second_looks(option)
+    if any("[" in split for split in options.splits):
+        refuse_second_looks("A slice of a split")
+    return dataclasses.replace(options, n_workers=1)
