@@ -34,7 +34,7 @@ class Given:
 
     def __init__(self, episode: Any, overrides: Overrides) -> None:
         # It is read more than once.
-        if isinstance(episode, Mapping) and isinstance(episode.get("steps"), Iterator):
+        if isinstance(episode, dict) and isinstance(episode.get("steps"), Iterator):
             self._episode, self._result = None, _outcome(lambda: flatten(episode, overrides.leaves_out))
         else:
             self._episode, self._result = episode, None
