@@ -22,7 +22,7 @@ from rlds_dataset_mod.reports.scan.run import in_dataset_order, scan_batches
 
 _ROWS_IN_A_REPLY = 20_000
 _SAMPLED_STEPS = 200_000
-_BINS = 41
+_BINS, _SHARE_BEYOND_THE_ENDS = 41, 0.005
 # Comparing takes time in proportion to the rows, so it is done again only when they have grown by this much.
 _GROWTH_BETWEEN_COMPARISONS = 1.2
 # With a saved table, only the histograms need episodes.
@@ -151,7 +151,7 @@ def _action_histograms(episodes: list[EpisodeFacts], roles: Roles) -> list[Json]
         if not values.size:
             continue
         # One wild value would press all the others into a single bar. The end bars take what lies beyond.
-        left_out = len(values) // 500
+        left_out = round(len(values) * _SHARE_BEYOND_THE_ENDS)
         low, high = np.sort(values)[[left_out, -1 - left_out]].tolist()
         low, high = (low, high) if low < high else (float(values.min()), float(values.max()))
         counts = np.histogram(values.clip(low, high), _BINS, (low, high))[0] if low < high else [len(values)]

@@ -13,11 +13,10 @@ export class DropList extends EventTarget {
     super();
     this.#dataset = dataset;
     this.#key = `drop-list ${dataset.about.id}`;
-    byId("command").textContent = dataset.about.drop_command;
     byId("download").textContent = `Download ${dataset.about.drop_file}`;
-    byId("show-drop-list").onclick = () => byId("drop-list").showModal();
+    byId("show-drop-list").onclick = () => this.#showDialog();
     byId("download").onclick = () => this.#download();
-    byId("copy").onclick = () => navigator.clipboard.writeText(dataset.about.drop_command);
+    byId("copy").onclick = () => navigator.clipboard.writeText(byId("command").textContent);
     byId("untick-all").onclick = () => {
       if (confirm(`Untick ${counted(this.#positions.size, "episode")}?`)) this.set(dataset.rows, false);
     };
@@ -39,6 +38,13 @@ export class DropList extends EventTarget {
       setAlert("storage", "This browser cannot store the drop-list. Download it before you leave the page.");
     }
     this.#changed();
+  }
+
+  #showDialog() {
+    // A damaged episode stops a run before any mod can drop it.
+    const hasDamage = this.#dataset.flagged.some((row) => this.has(row) && findingNames(row).includes("damaged"));
+    byId("command").textContent = this.#dataset.about.drop_command + (hasDamage ? " --on_error=skip" : "");
+    byId("drop-list").showModal();
   }
 
   #load() {

@@ -67,7 +67,7 @@ export class Plot {
       "svg",
       { viewBox: `0 0 ${this.last} ${STRIP_HEIGHT}`, preserveAspectRatio: "none" },
       svgElement("title", {}, finite.length ? `from ${rounded(low)} to ${rounded(high)}` : "no finite value"),
-      svgElement("path", { d: path }),
+      svgElement("path", { d: path, class: isFlat ? "flat" : "" }),
     );
   }
 }

@@ -49,7 +49,9 @@ export class Table {
     if (place >= 0) {
       const top = place * ROW_HEIGHT;
       const least = top + ROW_HEIGHT - this.#scroller.clientHeight;
-      this.#scroller.scrollTop = Math.min(Math.max(this.#offset(), least), top) / this.#scale();
+      const nearest = Math.min(Math.max(this.#offset(), least), top);
+      const isFar = Math.abs(nearest - this.#offset()) > 2 * ROW_HEIGHT;
+      this.#scroller.scrollTop = (isFar ? (least + top) / 2 : nearest) / this.#scale();
     }
     this.#draw();
   }

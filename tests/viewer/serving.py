@@ -1,0 +1,43 @@
+"""Runs `rlds-mod view` as a user does, and speaks to it."""
+
+import http.client
+import json
+import re
+import signal
+import subprocess
+import time
+from contextlib import closing, contextmanager
+
+from tests.support import command_line
+
+
+class Viewer:
+    def __init__(self, port):
+        self.port, self.url = port, f"http://127.0.0.1:{port}/"
+
+    def request(self, path, method="GET", body=None, **headers):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)) as connection:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            response.content = response.read()
+        return response
+
+    def json(self, path):
+        return json.loads(self.request(path).content)
+
+    def finished_scan(self):
+        while not (news := self.json("/api/scan?rows=0&version=0"))["done"]:
+            time.sleep(0.05)
+        return news
+
+
+@contextmanager
+def serving(folder, *flags):
+    command = command_line("view", folder, *flags, port=0, n_workers=1)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            addresses = (re.search(r"Open http://127\.0\.0\.1:(\d+)/", line) for line in process.stdout)
+            yield Viewer(int(next(filter(None, addresses))[1]))
+        finally:
+            process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0

@@ -1,0 +1,166 @@
+import csv
+import io
+import json
+import struct
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from rlds_dataset_mod.cli.main import main
+from tests.reports.scan.planted import EXPECTED
+from tests.support import F, read_examples, write_dataset
+from tests.viewer.serving import serving
+
+
+def frames(viewer, episode, camera, start, stop):
+    """Pictures as bytes, and errors as text."""
+    query = f"{episode}&camera={camera['number']}&start={start}&stop={stop}"
+    reply, pieces = io.BytesIO(viewer.request(f"/api/frames?{query}").content), []
+    while head := reply.read(5):
+        failed, length = struct.unpack(">?I", head)
+        pieces.append(reply.read(length).decode() if failed else reply.read(length))
+    return pieces
+
+
+def cameras(description):
+    return {camera["key"].rpartition("/")[2]: camera for camera in description["cameras"]}
+
+
+def stored_frames(folder, index, name):
+    return read_examples(folder, "val")[index][f"steps/observation/{name}"].bytes_list.value
+
+
+def test_colour_is_served_as_stored_and_depth_in_colour(viewer, planted):
+    episode = "split=val&episode=1"
+    found = cameras(viewer.json(f"/api/episode?{episode}"))
+    for name in ("image", "wrist"):
+        assert frames(viewer, episode, found[name], 2, 9) == stored_frames(planted, 1, name)[2:9]
+    depth = np.asarray(Image.open(io.BytesIO(frames(viewer, episode, found["depth"], 0, 1)[0])), int)
+    assert depth.shape == (24, 32, 3) and np.ptp(depth, axis=2).mean() > 50
+
+
+def test_after_the_mods_it_shows_the_bytes_that_modify_writes(planted, modify):
+    mods = "trim_steps(first=3), resize_and_jpeg_encode(size=16), filter_success"
+    written = modify(planted, mods, splits="val")
+    with serving(planted, f"--mods={mods}") as viewer:
+        after = viewer.json("/api/episode?split=val&episode=1")["after"]
+        assert after["source_steps"] == list(range(3, 16))
+        for name in ("image", "wrist"):
+            shown = frames(viewer, "split=val&episode=1", cameras(after)[name], 0, 13)
+            assert shown == stored_frames(written, 0, name)[:]
+        assert viewer.json("/api/episode?split=val&episode=0")["after"] == {
+            "note": "The mods drop this episode."
+        }
+
+
+def test_a_damaged_frame_spoils_only_itself(tmp_path):
+    file = io.BytesIO()
+    Image.fromarray(np.arange(64, dtype=np.uint16).reshape(8, 8) + 500).save(file, "png")
+    steps = [{"depth": io.BytesIO(content)} for content in (file.getvalue()[:45], file.getvalue())]
+    features = {"steps": F.Dataset({"depth": F.Image(shape=(8, 8, 1), dtype=np.uint16)})}
+    with serving(write_dataset(tmp_path, features, {"train": [{"steps": steps}]})) as viewer:
+        (camera,) = viewer.json("/api/episode?split=train&episode=0")["cameras"]
+        damaged, sound = frames(viewer, "split=train&episode=0", camera, 0, 2)
+    assert damaged.startswith("step 0, key steps/depth") and Image.open(io.BytesIO(sound)).size == (8, 8)
+
+
+def test_it_listens_on_loopback_only(viewer):
+    addresses = [c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert [address.ip for address in addresses if address.port == viewer.port] == ["127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("localhost:9000", 200),
+        ("[::1]:9000", 200),
+        ("127.0.0.1", 200),
+        ("robots.example", 403),
+        ("localhost.robots.example:8765", 403),
+        ("", 403),
+    ],
+)
+def test_only_local_host_names_are_answered(viewer, host, status):
+    for path in ("/", "/api/dataset"):
+        response = viewer.request(path, Host=host)
+        assert response.status == status
+        assert response.headers["Content-Security-Policy"].startswith("default-src 'none';")
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/../app.py", 404),
+        ("/..%2Fapp.py", 404),
+        ("/api/episode?split=<b>&episode=0", 404),
+        ("/api/episode?split=train&episode=20", 404),
+        ("/api/episode?split=train&episode=-1", 400),
+        ("/api/frames?split=train&episode=0&camera=9&start=0&stop=1", 404),
+        ("/api/frames?split=train&episode=0&camera=0&start=16&stop=17", 404),
+    ],
+)
+def test_what_does_not_exist_is_refused_in_plain_text(viewer, path, status):
+    response = viewer.request(path)
+    assert (response.status, response.headers.get_content_type()) == (status, "text/plain")
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [("[1]", 400), ("{", 400), ('[["val", 2, ""]]', 404), (" " * 20_000, 413)],
+    ids=range(4),
+)
+def test_a_wrong_drop_list_is_refused(viewer, body, status):
+    assert viewer.request("/api/drop-list", "POST", body).status == status
+
+
+def test_a_port_in_use_is_named(viewer, planted, capsys):
+    assert main(["view", str(planted), f"--port={viewer.port}"]) == 1
+    assert f"Cannot listen on port {viewer.port}" in capsys.readouterr().err
+
+
+@pytest.fixture(scope="module")
+def table(planted, tmp_path_factory):
+    file = tmp_path_factory.mktemp("scan") / "episodes.csv"
+    assert main(["scan", str(planted), f"--out={file}", "--n_workers=1", "--quiet"]) == 0
+    return file
+
+
+def test_a_saved_scan_shows_what_a_new_one_does(viewer, planted, table):
+    live = viewer.finished_scan()
+    with serving(planted, f"--scan={table}") as reusing:
+        saved = reusing.finished_scan()
+    assert {(split, index) for split, index, _ in live["summary"]["findings"]} == set(EXPECTED)
+    assert sorted(saved["summary"]["findings"]) == sorted(live["summary"]["findings"])
+    assert saved["summary"]["actions"] == live["summary"]["actions"] != []
+    for row in live["rows"]:
+        row[3] = row[3] or ""  # A table cannot tell a blank instruction from one that was not read.
+    assert sorted(saved["rows"]) == sorted(live["rows"]) and not saved["warnings"]
+
+
+def test_a_table_from_a_spreadsheet_is_read_and_another_datasets_is_doubted(planted, table, tmp_path):
+    rows = list(csv.reader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
+    edited = [rows[0], [*rows[2][:2], "99", "by hand", "FALSE", "", "0,25", rows[2][7]]]
+    with (tmp_path / "edited.csv").open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(edited)
+    with serving(planted, f"--scan={tmp_path / 'edited.csv'}") as viewer:
+        news = viewer.finished_scan()
+    assert news["rows"] == [["train", 1, 99, "by hand", False, None, 0.25]]
+    assert "probably not of this dataset: train episode 1 has 16 steps" in news["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"episode": 20}, "entry 1 names train episode 20, which"),
+        ({"steps": "many"}, "entry 1 is not as a scan writes it"),
+        ({"findings": "looks odd"}, "'looks odd' is not a finding"),
+        (None, "is not the table of a scan"),
+    ],
+)
+def test_a_wrong_table_is_refused(planted, table, tmp_path, capsys, change, message):
+    row = next(csv.DictReader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
+    (tmp_path / "wrong.jsonl").write_text(json.dumps(row | change if change else {"split": "train"}))
+    assert main(["view", str(planted), f"--scan={tmp_path / 'wrong.jsonl'}", "--port=0"]) == 1
+    assert message in capsys.readouterr().err
