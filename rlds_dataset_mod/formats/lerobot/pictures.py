@@ -1,0 +1,75 @@
+"""Pictures that lie inside the tables, in the forms that lerobot's readers give back unchanged."""
+
+from __future__ import annotations
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from rlds_dataset_mod.episodes.cell import Cell
+from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.formats.lerobot.layout import V3, Feature
+from rlds_dataset_mod.images.decode import decode_image, read_header
+from rlds_dataset_mod.images.encode import encode_png
+
+_PNG_COLOUR_TYPE_OFFSET, _PALETTE = 25, 3
+
+
+class WrongSize(Exception):
+    """A frame has another height or width than its feature."""
+
+
+def pixels_of(cell: Cell, feature: Feature) -> np.ndarray:
+    pixels = cell.value()
+    _check_size(pixels.shape[:2], feature)
+    return pixels.reshape(feature.shape)
+
+
+def embed(cell: Cell, feature: Feature, version: str) -> bytes:
+    """The file to store for a frame: its stored bytes wherever Pillow reads those as the feature says."""
+    leaf = feature.leaf
+    if leaf.dtype != np.uint8 and (leaf.dtype != np.uint16 or version != V3):
+        # lerobot 0.3.3 takes 16-bit values for signed ones, so they are widened.
+        plane = pixels_of(cell, feature)[..., 0].astype(np.float32 if leaf.dtype.kind == "f" else np.int32)
+        file = io.BytesIO()
+        Image.fromarray(plane).save(file, "tiff", compression="tiff_adobe_deflate")
+        return file.getvalue()
+    if leaf.kind != "image":
+        return encode_png(pixels_of(cell, feature))
+    data = bytes(cell.encode(leaf)[0])
+    try:
+        header = read_header(data)
+        _check_size(header[1:3], feature)
+        is_plain = header.format == "jpeg" or (
+            header.format == "png" and data[_PNG_COLOUR_TYPE_OFFSET] != _PALETTE
+        )
+        if is_plain and (header.channels, header.sample_bytes) == (feature.shape[2], leaf.dtype.itemsize):
+            return data
+        return encode_png(decode_embedded(data, feature))
+    except DataError as error:
+        raise DataError(f"step {cell.step}, key {leaf.key}: {error}") from None
+
+
+def is_tiff(data: bytes) -> bool:
+    return data[:4] in (b"II*\0", b"MM\0*")
+
+
+def decode_embedded(data: bytes, feature: Feature) -> np.ndarray:
+    if is_tiff(data):
+        return decode_tiff(data).astype(feature.leaf.dtype, copy=False)
+    return decode_image(data, feature.shape[2], feature.leaf.dtype)
+
+
+def decode_tiff(data: bytes) -> np.ndarray:
+    try:
+        with Image.open(io.BytesIO(data), formats=("TIFF",)) as image:
+            pixels = np.atleast_3d(np.array(image))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DataError(f"the TIFF image is corrupt or truncated ({error})") from None
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+
+
+def _check_size(size: tuple[int, ...], feature: Feature) -> None:
+    if size != feature.shape[:2]:
+        raise WrongSize(f"{size[0]}x{size[1]}, not {feature.shape[0]}x{feature.shape[1]}")

@@ -1,0 +1,100 @@
+"""meta/rlds/: what an export keeps for the way back to RLDS. lerobot's readers pass over the folder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import STRING, Json, Leaf
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.lerobot.arrays import column_type, to_column
+from rlds_dataset_mod.formats.provenance import check_format
+from rlds_dataset_mod.formats.tfds.features_json import read_schema, schema_files
+from rlds_dataset_mod.formats.tfds.layout import read_column, write_column
+from rlds_dataset_mod.records.example import join_example, split_example
+from rlds_dataset_mod.storage import Location
+from rlds_dataset_mod.storage.json_files import dump_json, read_json
+
+RLDS_FOLDER = "meta/rlds"
+EXTRAS_PATH = RLDS_FOLDER + "/episodes-{episode_chunk:03d}.parquet"
+# Columns of those tables that no feature's key can equal.
+EXTRAS_INDEX, EXTRAS_LENGTH = "/episode_index", "/length"
+_ORIGIN_FILE = f"{RLDS_FOLDER}/origin.json"
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How the dataset was exported."""
+
+    info: Json  # The lasting part of dataset_info.json.
+    keys: dict[str, str]  # The RLDS key of each LeRobot feature.
+    task: str | None  # The RLDS key that the task goes back to. None if it adds nothing.
+    extras: list[str]  # The keys that lie in the tables of this folder, a row an episode.
+    total_episodes: int = 0
+    total_frames: int = 0
+
+    def files(self, schema: Schema) -> dict[str, bytes]:
+        files = {f"{RLDS_FOLDER}/{name}": content for name, content in schema_files(schema).items()}
+        return {**files, _ORIGIN_FILE: dump_json({"format_version": _FORMAT, **asdict(self)})}
+
+
+def read_origin(folder: Location) -> tuple[Origin, Schema] | None:
+    file = folder / _ORIGIN_FILE
+    if not file.stat():
+        return None
+    content, schema = read_json(file), read_schema(folder / RLDS_FOLDER)
+    check_format(file, content, _FORMAT)
+    try:
+        origin = Origin(**{name: content[name] for name in Origin.__dataclass_fields__})
+        if unknown := {*origin.keys.values(), *origin.extras} - schema.leaves.keys():
+            raise KeyError(min(unknown))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise RldsModError(
+            f"{file} does not fit the features beside it ({error!r}). "
+            f"Restore {RLDS_FOLDER}/, or remove it to read the dataset as any other."
+        ) from None
+    return origin, schema
+
+
+def stored_form(leaf: Leaf) -> tuple[np.dtype, tuple[int, ...]]:
+    """The dtype and shape of an extra's cell."""
+    return (leaf.dtype, tuple(side or 0 for side in leaf.shape)) if _is_plain(leaf) else (STRING, ())
+
+
+def extras_schema(leaves: Sequence[Leaf]) -> pa.Schema:
+    forms = {leaf.key: stored_form(leaf) for leaf in leaves}
+    return pa.schema(
+        [(key, pa.binary() if form[0] == STRING else column_type(*form)) for key, form in forms.items()]
+    )
+
+
+def extras_row(episode: Episode, leaves: Sequence[Leaf]) -> pa.RecordBatch:
+    cells = []
+    for leaf in leaves:
+        column = episode.column(leaf)
+        if not _is_plain(leaf):
+            cells.append(pa.array([b"".join(join_example(write_column(column, leaf)))], pa.binary()))
+        elif leaf.is_text:
+            cells.append(pa.array(np.asarray(column.flat_values()).tolist(), pa.binary()))
+        else:
+            cells.append(to_column(np.asarray(column.flat_values())))
+    return pa.RecordBatch.from_arrays(cells, schema=extras_schema(leaves))
+
+
+def extra_column(leaf: Leaf, values: np.ndarray) -> Column:
+    """`values` are an episode's one cell, in its `stored_form`."""
+    return Column(leaf, values) if _is_plain(leaf) else read_column(leaf, split_example(values[0]))
+
+
+def _is_plain(leaf: Leaf) -> bool:
+    """Whether the value is stored as it is, for any tool to read. The others are stored as a tf.Example."""
+    if leaf.levels or leaf.kind != "tensor":
+        return False
+    return not leaf.shape if leaf.is_text else leaf.is_numeric and all(leaf.shape)
