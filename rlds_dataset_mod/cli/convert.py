@@ -6,17 +6,15 @@ import argparse
 from dataclasses import fields
 
 from rlds_dataset_mod.cli.options import add_flags, flag_values
-from rlds_dataset_mod.formats.options import FormatOptions
+from rlds_dataset_mod.formats.options import VIDEO_CHOICES, FormatOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="An RLDS or LeRobot dataset, or HDF5 files.")
     parser.add_argument("--to", default="rlds", help="rlds (the default), lerobot or lerobot-v2.1.")
-    parser.add_argument("--fps", type=float, help="Steps a second, where the source does not say.")
-    parser.add_argument(
-        "--video", choices=("h264", "av1", "none"), help="How LeRobot stores cameras. Default: h264."
-    )
-    parser.add_argument("--instruction", help="The instruction of HDF5 episodes that have none.")
+    parser.add_argument("--fps", type=float, help="Steps a second. Default: the source's.")
+    parser.add_argument("--video", choices=VIDEO_CHOICES, help="How LeRobot stores cameras. Default: h264.")
+    parser.add_argument("--instruction", help="For episodes that have none, from HDF5 or to LeRobot.")
     parser.add_argument(
         "--bgr_jpeg", action="store_true", help="The JPEGs in the HDF5 files have red and blue swapped."
     )

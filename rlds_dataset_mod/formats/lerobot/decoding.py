@@ -24,7 +24,9 @@ def feature_column(feature: Feature, depth_scale: DepthScale | None, stored: Sto
         return Column(leaf, stored)
     pictures = _frames(stored, feature, depth_scale) if isinstance(stored, Clip) else _images(stored, feature)
     try:
-        return Column(leaf, [Cell(_as_stored(item, feature), leaf, step) for step, item in enumerate(pictures)])
+        return Column(
+            leaf, [Cell(_as_stored(item, feature), leaf, step) for step, item in enumerate(pictures)]
+        )
     except DataError as error:
         raise DataError(f"key {leaf.key}: {error}") from None
 

@@ -91,7 +91,9 @@ class Export:
         groups = {"state": "observation.state", "action": "action"}
         return {
             **{name: {name: vectors[key]} if key in vectors else {} for name, key in groups.items()},
-            "video": {f.key.removeprefix(layout.CAMERA_PREFIX): {"original_key": f.key} for f in self.cameras},
+            "video": {
+                f.key.removeprefix(layout.CAMERA_PREFIX): {"original_key": f.key} for f in self.cameras
+            },
             "annotation": {"human.task_description": {"original_key": "task_index"}},
         }
 

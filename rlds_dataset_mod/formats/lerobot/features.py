@@ -67,7 +67,7 @@ class Contents:
         for leaf in self.derived:
             step = "first" if leaf.path[-1] == FLAGS[0] else "last"
             lines.append(f"{f'the {step} step' if leaf.per_step else 'episode_index'} -> {leaf.key}")
-        lines.append(f"{listed(POSITION_COLUMNS)} give the rows their places, and do not become step features")
+        lines.append(f"{listed(POSITION_COLUMNS)} only place the rows, and are not step features")
         return ["\n  ".join(["Keys from LeRobot:", *lines])]
 
 
@@ -92,7 +92,11 @@ def read_contents(
             continue
         if key in restored and _fits(restored[key], feature):
             is_video = dtype == "video" and restored[key].kind == "image"
-            leaf = dataclasses.replace(restored[key], encoding=feature.leaf.encoding) if is_video else restored[key]
+            leaf = (
+                dataclasses.replace(restored[key], encoding=feature.leaf.encoding)
+                if is_video
+                else restored[key]
+            )
             contents.features.append(dataclasses.replace(feature, leaf=leaf))
         else:
             unplaced.append(feature)
@@ -178,7 +182,9 @@ def _picture(
         shape = (int(info.get("video.height", shape[0])), int(info.get("video.width", shape[1])), shape[2])
         if "video.depth_min" in info or info.get("video.pix_fmt") == "gray12le":
             least, most = float(info.get("video.depth_min", 0.01)), float(info.get("video.depth_max", 10))
-            scale = DepthScale(least, most, float(info.get("video.shift", 3.5)), info.get("video.use_log", True))
+            scale = DepthScale(
+                least, most, float(info.get("video.shift", 3.5)), info.get("video.use_log", True)
+            )
             contents.depth_scales[key] = scale
             unit = "m" if unit == "m" else "mm"
             dtype, shape = np.dtype(np.float32 if unit == "m" else np.uint16), (*shape[:2], 1)

@@ -55,7 +55,7 @@ class Metadata:
         with describing(folder / INFO_FILE, "a LeRobot dataset"):
             if (stated := self.info["codebase_version"]) not in _VERSIONS:
                 raise RldsModError(
-                    f"{folder} is a LeRobot dataset of version {stated}; only {listed(_VERSIONS)} can be read."
+                    f"{folder} has LeRobot's version {stated}; only {listed(_VERSIONS)} can be read."
                 )
             self.version, self.fps = _VERSIONS[stated], float(self.info["fps"])
             if not 0 < self.fps < math.inf:

@@ -74,7 +74,9 @@ class ParquetSeries(ExitStack):
                 compression="zstd",
                 use_dictionary=False,
                 # Readers pass over row groups by these. The others would only swell the footer.
-                write_statistics=[key for key in (*GLOBAL_COLUMNS, EXTRAS_INDEX) if key in table.column_names],
+                write_statistics=[
+                    key for key in (*GLOBAL_COLUMNS, EXTRAS_INDEX) if key in table.column_names
+                ],
             )
             self._writer = self.enter_context(writer)
         self._writer.write_table(table)

@@ -6,9 +6,9 @@ import re
 from fractions import Fraction
 
 from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.options import MAX_FPS, MIN_FPS
 from rlds_dataset_mod.formats.source import Source
 
-_MIN_FPS, _MAX_FPS = 0.01, 1000
 # The control frequencies of Open X-Embodiment's datasets, which their files do not state.
 _NAMES_BY_RATE = {
     3: "fractal20220817_data nyu_door_opening_surprising_effectiveness nyu_franka_play_dataset",
@@ -40,7 +40,7 @@ def choose_rate(source: Source, given: float | None) -> tuple[Fraction, str]:
             f"LeRobot needs the number of steps a second, and {source.folder} does not state it. "
             "Give it with --fps."
         )
-    if not _MIN_FPS <= fps <= _MAX_FPS:
-        raise RldsModError(f"--fps must be from {_MIN_FPS} to {_MAX_FPS}, not {fps}.")
+    if not MIN_FPS <= fps <= MAX_FPS:
+        raise RldsModError(f"{source.folder} states {fps} steps a second. Give the true number with --fps.")
     # Videos count time in fractions, of which 30000/1001 has the largest denominator in use.
     return Fraction(fps).limit_denominator(1001), f"Steps a second: {fps:g}, {origin}."

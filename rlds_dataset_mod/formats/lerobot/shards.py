@@ -155,7 +155,10 @@ class LeRobotShard(Shard):
         with extras.file.parsing():
             if read_values(row, EXTRAS_LENGTH, _INTEGER)[0] != entry.length:
                 raise DataError("it was written for other episodes; remove its folder to read the rest")
-            return {leaf.key: read_values(row, leaf.key, *stored_form(leaf)) for leaf in self.shared.contents.extras}
+            return {
+                leaf.key: read_values(row, leaf.key, *stored_form(leaf))
+                for leaf in self.shared.contents.extras
+            }
 
 
 def files_of(entry: EpisodeEntry, extras: StoredFile | None) -> tuple[StoredFile, ...]:

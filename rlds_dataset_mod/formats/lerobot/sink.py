@@ -98,7 +98,9 @@ class LeRobotSink(Sink):
 
 def plan_sink(name: DatasetName, source: Source, schema: Schema, options: FormatOptions) -> LeRobotSink:
     if not schema.is_rlds:
-        raise RldsModError(f"{source.folder} has no feature `steps`, and LeRobot holds only episodes of steps.")
+        raise RldsModError(
+            f"{source.folder} has no feature `steps`, and LeRobot holds only episodes of steps."
+        )
     rate, rate_note = choose_rate(source, options.fps)
     warnings: list[str] = []
     schema = _with_true_sizes(source, schema, warnings.append)
@@ -114,7 +116,9 @@ def plan_sink(name: DatasetName, source: Source, schema: Schema, options: Format
     )
     notes = [*keys.notes(), rate_note]
     if export.cameras:
-        notes.append(f"Cameras become {export.codec} videos, which lose detail; --video=none keeps the images.")
+        notes.append(
+            f"Cameras become {export.codec} videos, which lose detail; --video=none keeps the images."
+        )
     elif options.video not in (None, "none"):
         warnings.append(f"--video={options.video} changes nothing, as the episodes have no colour camera.")
     if keys.instruction is None and not options.instruction:

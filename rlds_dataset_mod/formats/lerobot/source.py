@@ -30,7 +30,9 @@ from rlds_dataset_mod.storage.json_files import digest
 _MAX_EPISODES_IN_SHARD = 256  # Each task carries the entries of its shards.
 _MAX_SIDE_FILE_BYTES = 256 << 20
 _EPISODES_TO_TRY = 8
-_KNOWN_META = re.compile(r"\..*|rlds|info\.json|stats\.json|(episodes|episodes_stats|tasks)(\.jsonl|\.parquet)?")
+_KNOWN_META = re.compile(
+    r"\..*|rlds|info\.json|stats\.json|(episodes|episodes_stats|tasks)(\.jsonl|\.parquet)?"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,13 +111,13 @@ def open_folder(folder: Location) -> LeRobotSource:
 def _still_valid(
     exported: tuple[Origin, Schema] | None, entries: Sequence[EpisodeEntry], warn: Callable[[str], None]
 ) -> tuple[Origin, Schema] | None:
-    """The rows in meta/rlds no longer belong to the episodes once lerobot's tools have added or removed any."""
+    """The rows in meta/rlds no longer fit once lerobot's tools have added or removed episodes."""
     if exported is None or not exported[0].extras:
         return exported
     origin, schema = exported
     if (origin.total_episodes, origin.total_frames) == (len(entries), sum(entry.length for entry in entries)):
         return exported
-    warn(f"the episodes have changed since {RLDS_FOLDER}/ was written, so {listed(origin.extras)} are left out.")
+    warn(f"{RLDS_FOLDER}/ was written for other episodes, so {listed(origin.extras)} are left out.")
     return dataclasses.replace(origin, extras=[], task=origin.task or layout.INSTRUCTION_KEY), schema
 
 
@@ -146,7 +148,7 @@ def _split(
     if left := [entry for entry in entries if entry.number not in uses]:
         splits["train"] = sorted([*splits.get("train", ()), *left], key=lambda entry: entry.number)
         if ranges:
-            warn(f"the splits of {INFO_FILE} leave out {counted(len(left), 'episode')}, taken as part of train.")
+            warn(f"the splits of {INFO_FILE} leave out {counted(len(left), 'episode')}, put in train.")
     if shared := sum(count > 1 for count in uses.values()):
         warn(f"the splits of {INFO_FILE} overlap in {counted(shared, 'episode')}.")
     return {split: in_split for split, in_split in splits.items() if in_split}

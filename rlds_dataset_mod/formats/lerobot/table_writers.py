@@ -85,7 +85,9 @@ class V3Writer(TableWriter):
     ) -> None:
         super().__init__(folder, export)
         self._episodes = self.enter_context(ParquetSeries(folder, layout.EPISODES_PATH))
-        self._totals = {key: DatasetStatistics(shape, total_frames) for key, shape in export.stat_shapes.items()}
+        self._totals = {
+            key: DatasetStatistics(shape, total_frames) for key, shape in export.stat_shapes.items()
+        }
         self._video_files = {camera: _file_of_each_episode(parts) for camera, parts in videos.items()}
         self._frames_in_video = dict.fromkeys(videos, 0)
         self._file_number = self._episodes_in_file = 0

@@ -94,7 +94,9 @@ class VideoFile:
             if stream.codec_context is None:
                 raise RldsModError(f"{self._file.location}: this build of PyAV has no decoder for its codec.")
             tolerance = _TOLERANCE_IN_FRAMES / max(self._fps, float(stream.average_rate or 0))
-            packets = self._packets(stream, times[0] + tolerance, max(end, times[-1] + 2 * tolerance) - tolerance)
+            packets = self._packets(
+                stream, times[0] + tolerance, max(end, times[-1] + 2 * tolerance) - tolerance
+            )
             stamps = np.sort([time for _, time in packets] or [0])
             seconds = stamps * float(stream.time_base) if packets else np.array([math.inf])
             nearest = np.minimum(np.searchsorted(seconds, times - tolerance), len(seconds) - 1)
@@ -110,7 +112,9 @@ class VideoFile:
         if present > len(times):
             warn(f"videos of {camera} hold frames that no row of the tables refers to; those are left out.")
         context = stream.codec_context
-        return Clip(str(self._file.location), context.name, context.extradata, packets, stamps[nearest].tolist())
+        return Clip(
+            str(self._file.location), context.name, context.extradata, packets, stamps[nearest].tolist()
+        )
 
     def _packets(self, stream: Any, first: float, last: float) -> list[tuple[bytes, int]]:
         """From a keyframe at or before second `first`, until all frames before `last` are there."""

@@ -97,7 +97,7 @@ class VideoJoiner(ExitStack):
             stream: Any = episode.streams.video[0]
             if self._output is None:
                 # The MP4 writer goes back to its start, which a part cannot.
-                self._scratch = self.enter_context(tempfile.NamedTemporaryFile(suffix=".mp4"))
+                self._scratch = self.enter_context(tempfile.NamedTemporaryFile(suffix=".mp4"))  # noqa: SIM115
                 self._output = self.enter_context(
                     av.open(self._scratch.name, "w", options={"movflags": "faststart"})
                 )
