@@ -104,7 +104,7 @@ def plan_write(
         fetches = {split: [_Loaded(load, item, overrides) for item in items[split]] for split in items}
     else:
         origin = "an iterator" if request.is_stream else "a list"
-        iterators = {split: _given(episodes, overrides) for split, episodes in request.splits.items()}
+        iterators = {split: _given(episodes, overrides, request.is_stream) for split, episodes in request.splits.items()}
         if request.is_stream:
             fetches = _first_episodes(iterators, options)
         else:
@@ -174,11 +174,11 @@ def _check_can_be_sent(load: Shippable[Load], items: dict[str, list[Any]]) -> No
         ) from None
 
 
-def _given(episodes: Iterable[Any], overrides: Overrides) -> Iterator[Fetch]:
+def _given(episodes: Iterable[Any], overrides: Overrides, is_stream: bool) -> Iterator[Fetch]:
     for episode in episodes:
         if isinstance(episode, str | os.PathLike):
             raise RldsModError(f"{episode} is not an episode. To write episodes from files, pass load=.")
-        yield Given(episode, overrides)
+        yield Given(episode, overrides, may_change=is_stream)
 
 
 def _first_episodes(iterators: dict[str, Iterator[Fetch]], options: Options) -> dict[str, list[Fetch]]:

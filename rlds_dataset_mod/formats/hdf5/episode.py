@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import Any
 
 import h5py
 import numpy as np
@@ -14,7 +13,7 @@ from rlds_dataset_mod.episodes.leaf import STRING, Path
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.hdf5.file import Hdf5File
 from rlds_dataset_mod.formats.hdf5.layouts import attributes_of, instruction_of
-from rlds_dataset_mod.formats.hdf5.values import can_hold, single_value, step_values
+from rlds_dataset_mod.formats.hdf5.values import Rows, can_hold, single_value, step_values
 from rlds_dataset_mod.formats.python.recording import FLAGS, STEPS, Recording, count_steps, with_flags
 
 METADATA = "episode_metadata"
@@ -93,9 +92,9 @@ def read_episode(
 
 def _add_flags(episode: Hdf5Episode) -> None:
     # robomimic's `dones` is true on every step after a success, but RLDS lets only the last be terminal.
-    dones: Any = episode.recording.get((STEPS, "dones"))
-    has_dones = dones is not None and len(dones) > 0 and dones[len(dones) - 1].size == 1
-    episode.recording = with_flags(episode.recording, not has_dones or bool(dones[len(dones) - 1]))
+    dones = episode.recording.get((STEPS, "dones"))
+    has_dones = isinstance(dones, Rows)
+    episode.recording = with_flags(episode.recording, not has_dones or bool(np.asarray(dones)[-1:].any()))
     steps = ("first step", "last step", "last step" + ", if dones is set there" * has_dones)
     for flag, step in zip(FLAGS, steps, strict=True):
         episode.origins.setdefault((STEPS, flag), f"filled in: true on the {step}")

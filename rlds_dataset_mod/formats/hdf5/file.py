@@ -29,8 +29,10 @@ def damage_reported(what: str) -> Iterator[None]:
     except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
         if isinstance(error, BlockingIOError):
             raise RldsModError(f"{what}: another program has the file open for writing.") from None
-        if getattr(error, "errno", None):
+        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
             raise
+        if "errno = " in str(error):
+            raise RldsModError(f"Cannot read {what}: {error}") from None
         if "memory allocation failed" in str(error):
             raise MemoryError from None
         raise DataError(f"{what} is corrupt or truncated ({str(error).strip(chr(39))})") from None

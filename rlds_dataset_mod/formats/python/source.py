@@ -32,13 +32,12 @@ class Fetch(Protocol):
 class Given:
     """An episode in memory. Workers get it as NumPy values, whatever libraries it came from."""
 
-    def __init__(self, episode: Any, overrides: Overrides) -> None:
-        # It is read more than once.
-        if isinstance(episode, dict) and isinstance(episode.get("steps"), Iterator):
-            self._episode, self._result = None, _outcome(lambda: flatten(episode, overrides.leaves_out))
-        else:
-            self._episode, self._result = episode, None
-        self._overrides = overrides
+    def __init__(self, episode: Any, overrides: Overrides, may_change: bool) -> None:
+        """An episode that `may_change`, as a generator's can once it goes on, is copied at once."""
+        self._episode, self._overrides = episode, overrides
+        self._result: Recording | DataError | None = None
+        if may_change or (isinstance(episode, dict) and isinstance(episode.get("steps"), Iterator)):
+            self._episode, self._result = None, _outcome(self)
 
     def __call__(self) -> Recording:
         if isinstance(self._result, DataError):
@@ -141,9 +140,9 @@ def files_stamp(item: Any) -> str:
     """Changes when the files and folders that an argument of `load` names do. Empty if it names none."""
     parts = item.values() if isinstance(item, dict) else item if isinstance(item, tuple | list) else [item]
     found = []
-    for path in (part for part in parts if isinstance(part, str | os.PathLike)):
+    for path in (os.fspath(part) for part in parts if isinstance(part, str | os.PathLike)):
         inside = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-        for file in filter(os.path.isfile, sorted([os.fspath(path), *inside])):
+        for file in filter(os.path.isfile, sorted([path, *inside])):
             status = os.stat(file)
             found.append((os.path.relpath(file, path), status.st_size, status.st_mtime_ns))
     return digest(found) if found else ""
