@@ -32,6 +32,12 @@ def run_or_try(plan: Callable[[Console], Job], options: Options) -> Summary:
                 job = trial.decided(job, options, console)
                 if options.preview:
                     trial.write_preview(job, options.preview, console)
-                if options.dry_run:
-                    return trial.dry_run(job, options, console)
-            return run_job(job, options, console)
+            summary = (
+                trial.dry_run(job, options, console) if options.dry_run else run_job(job, options, console)
+            )
+            # A run that wrote episodes has listed the dropped ones from its receipts.
+            if options.dropped and summary.status in ("dry_run", "already_done") and not job.stream:
+                from rlds_dataset_mod.jobs.dropped import list_dropped_without_writing
+
+                list_dropped_without_writing(job, options, console)
+            return summary

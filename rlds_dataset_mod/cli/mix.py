@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, type=_names, action="extend", metavar="A,B", help=f"{purpose}.")
     parser.add_argument("--dry_run", action="store_true", help="Check every dataset and print the plan.")
     add_flags(
-        parser, without=("dataset", "mods", "output_name", "preview", "data_dir", "target_dir", "dry_run")
+        parser,
+        without=("dataset", "mods", "output_name", "preview", "dropped", "data_dir", "target_dir", "dry_run"),
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rlds_dataset_mod.mods.builtin.casting import CastFeatures
+from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates, LimitEpisodes
 from rlds_dataset_mod.mods.builtin.concat import ConcatFeatures
 from rlds_dataset_mod.mods.builtin.constants import AddConstant
 from rlds_dataset_mod.mods.builtin.deltas import DeltaActions
@@ -20,6 +21,7 @@ from rlds_dataset_mod.mods.builtin.normalize import Normalize
 from rlds_dataset_mod.mods.builtin.relabel import RelabelLanguage
 from rlds_dataset_mod.mods.builtin.resize import ResizeAndJpegEncode
 from rlds_dataset_mod.mods.builtin.rotation import ConvertRotation
+from rlds_dataset_mod.mods.builtin.select_episodes import SelectEpisodes
 from rlds_dataset_mod.mods.builtin.step_filters import DropIdleSteps, SubsampleSteps, TrimSteps
 from rlds_dataset_mod.mods.builtin.structure import AddEpisodeId, CompressTensors, DropFeatures, RenameFeature
 
@@ -48,4 +50,7 @@ TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "convert_rotation": ConvertRotation,
     "normalize": Normalize,
     "add_constant": AddConstant,
+    "select_episodes": SelectEpisodes,
+    "limit_episodes": LimitEpisodes,
+    "drop_duplicates": DropDuplicates,
 }
