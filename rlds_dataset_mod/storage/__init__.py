@@ -20,9 +20,10 @@ def locate(path: PathLike) -> Location:
     text = os.fspath(path).removeprefix("file://")
     if "://" in text:
         # Local runs do not pay for importing fsspec.
+        from rlds_dataset_mod.storage.hub import HUB_ROOT, HubLocation
         from rlds_dataset_mod.storage.remote import RemoteLocation
 
-        return RemoteLocation.parse(text)
+        return (HubLocation if f"{text}/".startswith(f"{HUB_ROOT}/") else RemoteLocation).parse(text)
     text = os.path.expanduser(text)
     # After a symlink, ".." means something that only the file system knows.
     return LocalLocation(os.path.realpath(text) if ".." in text.split("/") else os.path.abspath(text))

@@ -24,5 +24,8 @@ def in_background(request: Callable[[], T], after: Future | None = None) -> Futu
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    try:
+        threading.Thread(target=run, daemon=True).start()
+    except RuntimeError as error:  # This is how Python says that there is no room for another stack.
+        raise MemoryError from error
     return future

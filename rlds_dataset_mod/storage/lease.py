@@ -30,18 +30,19 @@ TICKET_SUFFIX = ".lease"
 _TICKET_NAME = re.compile(r"\d+-(?P<machine>\w+)-(?P<pid>\d+)-\w+" + re.escape(TICKET_SUFFIX))
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 3.0
 _RELEASE_SECONDS = 15.0
+_MAX_UNLISTED_BIDS = 8
 
 # Hold this to remove tickets, or a heartbeat that is under way would put one back.
 heartbeats_paused = threading.Lock()
 
 
-class Version(NamedTuple):
+class TicketVersion(NamedTuple):
     stamp: str
     written: float | None  # By the store's clock: the machines' own clocks need not agree.
 
 
 class Lease:
-    def __init__(self, folder: Location, versions: Callable[[], dict[str, Version]]) -> None:
+    def __init__(self, folder: Location, versions: Callable[[], dict[str, TicketVersion]]) -> None:
         self._folder, self._versions = folder, versions
         self._machine = _this_machine()
         name = f"{time.time_ns():020}-{self._machine}-{os.getpid()}-{os.urandom(4).hex()}{TICKET_SUFFIX}"
@@ -71,13 +72,22 @@ class Lease:
         self._renew()
         started, pause, has_warned = time.monotonic(), _FIRST_PAUSE_SECONDS, False
         earlier_rivals: set[str] = set()
+        unlisted_bids = 0
         while True:
-            is_bidding, rivals = self._look()
+            is_bidding, rivals = self._list_tickets()
             if not rivals:
                 if is_bidding:
                     return
+                if unlisted_bids == _MAX_UNLISTED_BIDS:
+                    raise RldsModError(
+                        f"Cannot lock {self._folder}: the store does not list a file that was just written "
+                        "there. A target needs listings that are up to date; write to a disk instead."
+                    )
+                time.sleep(unlisted_bids * _FIRST_PAUSE_SECONDS)
+                unlisted_bids += 1
                 self._renew()
                 continue
+            unlisted_bids = 0
             # A rival seen only once may be a bidder about to withdraw.
             if not wait and any(map(self._is_surely_live, rivals & earlier_rivals)):
                 raise LockHeld(self._folder.url)
@@ -94,7 +104,7 @@ class Lease:
             time.sleep(pause * random.uniform(0.5, 1))
             earlier_rivals, pause = rivals, min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
 
-    def _look(self) -> tuple[bool, set[str]]:
+    def _list_tickets(self) -> tuple[bool, set[str]]:
         """Whether our ticket is there, and the other live tickets. Removes the dead ones."""
         asked, versions = time.monotonic(), self._versions()
         ours, rivals = versions.pop(self._ticket.name, None), set()

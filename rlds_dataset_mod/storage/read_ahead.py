@@ -76,8 +76,8 @@ class ReadAhead(io.BufferedIOBase):
         start = blocks[-1].end if blocks else self._position
         while start < min(self._position + self._window_bytes, self._limit):
             end = min(start + self._block_bytes, self._limit)
-            turn = blocks[-_PARALLEL_FETCHES].data if len(blocks) >= _PARALLEL_FETCHES else None
-            blocks.append(_Block(start, end, in_background(partial(self._fetch, start, end), after=turn)))
+            earlier = blocks[-_PARALLEL_FETCHES].data if len(blocks) >= _PARALLEL_FETCHES else None
+            blocks.append(_Block(start, end, in_background(partial(self._fetch, start, end), after=earlier)))
             start, self._block_bytes = end, min(2 * self._block_bytes, BLOCK_BYTES)
 
     def _drop_blocks(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.records.framing import Sink
-from rlds_dataset_mod.storage.lease import TICKET_SUFFIX, Lease, Version, heartbeats_paused
+from rlds_dataset_mod.storage.lease import TICKET_SUFFIX, Lease, TicketVersion, heartbeats_paused
 from rlds_dataset_mod.storage.location import Entry, Location
 from rlds_dataset_mod.storage.read_ahead import ReadAhead
 from rlds_dataset_mod.storage.retries import with_retries
@@ -28,7 +28,7 @@ Info = dict[str, Any]  # What fsspec says of a file.
 _URL = re.compile(r"(?P<wrappers>(\w+::)*)(?P<root>[^/]+://[^/]*?)(?P<path>/.*?|)(?P<container>::.*|)", re.S)
 _ALIASES = {"gcs": "gs", "s3a": "s3"}
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
-_STAMP_KEYS = ("ETag", "generation", "etag", *_TIME_KEYS, "Last-Modified", "CRC")
+_STAMP_KEYS = ("ETag", "generation", "etag", "blob_id", *_TIME_KEYS, "Last-Modified", "CRC")
 _PARALLEL_DELETES = 16
 
 
@@ -119,8 +119,8 @@ class RemoteLocation(Location):
                     self._request(lambda fs, path: fs.rm(path, recursive=entry.is_folder))
 
     def lock(self, wait: bool) -> AbstractContextManager[None]:
-        def versions() -> dict[str, Version]:
-            return {name: Version(_entry(i).stamp, _written(i)) for name, i in self._infos().items()}
+        def versions() -> dict[str, TicketVersion]:
+            return {name: TicketVersion(_entry(i).stamp, _written(i)) for name, i in self._infos().items()}
 
         return Lease(self, versions).held(wait)
 
@@ -130,7 +130,7 @@ class RemoteLocation(Location):
 
     def _at(self, path: str) -> RemoteLocation:
         parts, path = self._parts, posixpath.normpath("/" + path.lstrip("/")).rstrip("/")
-        return RemoteLocation(parts["wrappers"] + parts["root"] + path + parts["container"])
+        return type(self)(parts["wrappers"] + parts["root"] + path + parts["container"])
 
     @property
     def _store(self) -> Store:
@@ -150,9 +150,12 @@ class RemoteLocation(Location):
     def _info(self) -> Info:
         return self._request(lambda fs, path: fs.info(path))
 
+    def _list(self) -> list[Info]:
+        return self._request(lambda fs, path: fs.ls(path, detail=True))
+
     def _infos(self) -> dict[str, Info]:
         try:
-            found = self._request(lambda fs, path: fs.ls(path, detail=True))
+            found = self._list()
         except FileNotFoundError:
             return {}
         own, infos = self._path.strip("/"), {}
@@ -170,16 +173,22 @@ class RemoteLocation(Location):
     def _read_range(self, start: int, end: int) -> bytes:
         def fetch(fs: Any, path: str) -> bytes:
             data = fs.cat_file(path, start=start, end=end)
-            if len(data) > end - start:
-                raise OSError("the server ignores range requests; download the dataset instead")
-            if len(data) < end - start:
-                # Passed on, a short reply would look like a damaged shard, which can be skipped.
-                if (size := fs.size(path)) is not None and size < end:
-                    raise OSError("the file became shorter while it was being read")
-                raise ConnectionError(f"received {len(data):,} of {end - start:,} bytes")
+            self._check_length(data, start, end)
             return data
 
         return self._request(fetch)
+
+    def _check_length(self, data: bytes, start: int, end: int) -> None:
+        if len(data) > end - start:
+            raise OSError("the server ignores range requests; download the dataset instead")
+        if len(data) < end - start:
+            # Passed on, a short reply would look like a damaged shard, which can be skipped.
+            if (size := self._current_size()) is not None and size < end:
+                raise OSError("the file became shorter while it was being read")
+            raise ConnectionError(f"received {len(data):,} of {end - start:,} bytes")
+
+    def _current_size(self) -> int | None:
+        return self._store.fs.size(self._path)
 
     def _remove_objects(self) -> None:
         # Not fs.rm, which reads brackets and stars in a name as a pattern.

@@ -1,12 +1,14 @@
-"""Repeats a request whose failure may pass, and explains the failure that stays."""
+"""Repeats a request after a temporary failure, and explains a failure that stays."""
 
 from __future__ import annotations
 
 import errno
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from http.client import responses
+from typing import Any, TypeVar
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.storage.stores import Store
@@ -17,13 +19,19 @@ T = TypeVar("T")
 PATIENCE_SECONDS = 60.0
 FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 16.0
-_SILENT_SECONDS = 10.0
+_WARN_AFTER_SECONDS = 10.0
+# A server may say how long to wait. The Hugging Face Hub counts requests in windows of five minutes.
+RATE_LIMIT_PATIENCE_SECONDS = 660.0
+# The commands have messages of their own for these.
+NOT_ABOUT_STORAGE = (MemoryError, ImportError)
 # By name, as aiohttp, botocore, requests and google-auth share no base class and need not be installed.
 _CONNECTION_FAILURES = {
     *("ConnectionError", "TimeoutError", "Timeout", "gaierror", "IncompleteRead", "IncompleteReadError"),
     *("ClientConnectionError", "ClientPayloadError", "HTTPClientError", "ResponseParserError"),
-    *("TransportError", "ChecksumError", "FlexibleChecksumError"),
+    *("TransportError", "ChecksumError", "FlexibleChecksumError", "ChunkedEncodingError"),
 }
+# These are reported as connection failures too, but waiting does not cure them.
+_LASTING_FAILURES = {"SSLCertVerificationError", "OfflineModeIsEnabled", "UnsupportedProtocol"}
 
 
 def with_retries(request: Callable[[], T], url: str, store: Store) -> T:
@@ -31,23 +39,32 @@ def with_retries(request: Callable[[], T], url: str, store: Store) -> T:
     started, attempt, has_warned = time.monotonic(), 0, False
     while True:
         try:
-            with store.turn:
+            with store.lock:
                 return request()
+        except NOT_ABOUT_STORAGE:
+            raise
         except Exception as error:
-            waited = time.monotonic() - started
-            # One request that timed out can use up all the patience, and deserves a second.
-            if not _may_pass(error) or (attempt and waited > PATIENCE_SECONDS):
+            waited, asked = time.monotonic() - started, _requested_pause(error)
+            if asked:
+                has_patience = waited + asked <= RATE_LIMIT_PATIENCE_SECONDS
+            else:  # One request that timed out can use up all the patience, and deserves a second.
+                has_patience = not attempt or waited <= PATIENCE_SECONDS
+            if not (_is_temporary(error) and has_patience):
                 raise explain(error, url, store) from error
-            if waited > _SILENT_SECONDS and not has_warned:
+            if asked > _WARN_AFTER_SECONDS:
+                warn(f"the server limits the rate of requests ({_cause(error)}); waiting as long as it asks.")
+            elif waited > _WARN_AFTER_SECONDS and not has_warned:
                 warn(f"{url}: {_cause(error)}; trying again.")
                 has_warned = True
-        time.sleep(min(FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1))
+        backoff = min(FIRST_PAUSE_SECONDS * 2**attempt, _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1)
+        time.sleep(asked + backoff)
         attempt += 1
 
 
 def explain(error: Exception, url: str, store: Store) -> OSError:
-    if _may_pass(error):
-        advice = "Check the network and the endpoint, then run the same command: finished work is kept."
+    if _is_temporary(error):
+        cure = "Wait, or use fewer workers" if _status(error) == 429 else "Check the network and the endpoint"
+        advice = f"{cure}, then run the same command: finished work is kept."
         return OSError(errno.EIO, f"still failing after retries ({_cause(error)}). {advice}", url)
     # gcsfs reports a 403 as a plain OSError.
     if (
@@ -64,9 +81,9 @@ def explain(error: Exception, url: str, store: Store) -> OSError:
     return OSError(errno.EIO, _cause(error), url)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_temporary(error: BaseException) -> bool:
     names = {kind.__name__ for link in _chain(error) for kind in type(link).__mro__}
-    if "SSLCertVerificationError" in names:
+    if names & _LASTING_FAILURES:
         return False
     status = _status(error) or 0
     return status in (408, 429) or (status >= 500 and status != 501) or bool(names & _CONNECTION_FAILURES)
@@ -79,7 +96,24 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
+def _response(error: BaseException) -> Any:
+    """The reply behind an error of httpx or requests, which huggingface_hub uses."""
+    found = (getattr(link, "response", None) for link in _chain(error))
+    return next((response for response in found if hasattr(response, "status_code")), None)
+
+
+def _requested_pause(error: BaseException) -> int:
+    """The seconds that the server asks a client to wait, or 0."""
+    if (response := _response(error)) is None:
+        return 0
+    until_reset = re.search(r"\br=0\s*;\s*t=(\d+)", response.headers.get("RateLimit", ""))
+    seconds = until_reset[1] if until_reset else response.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() else 0
+
+
 def _status(error: BaseException) -> int | None:
+    if (response := _response(error)) is not None:
+        return response.status_code
     for link in _chain(error):
         response = getattr(link, "response", None)
         if isinstance(response, dict):  # botocore
@@ -91,6 +125,9 @@ def _status(error: BaseException) -> int | None:
 
 
 def _cause(error: BaseException) -> str:
+    if (response := _response(error)) is not None:  # The error's own text may hold a signed URL.
+        reason = response.headers.get("X-Error-Message") or responses.get(response.status_code, "")
+        return f"HTTP {response.status_code}: {reason[:300].rstrip('.')}"
     *_, first = _chain(error)
     text = " ".join(str(first).split())[:300].rstrip(".") or type(first).__name__
     status = _status(error)

@@ -11,8 +11,16 @@ from typing import Any
 
 import fsspec
 
+from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.errors import RldsModError, require_extra
 
+HUB_ROOT = "hf://datasets"
+# How long a connection may stay silent. A copy on the server is silent until it ends.
+SILENCE_SECONDS = 60.0
+# aiohttp does not notice silence while it is sending, so a whole request has a limit too.
+_REQUEST_SECONDS = 900.0
+# These log every request or login at INFO, which absl prints.
+_CLIENT_LOGGERS = ("httpx", "httpx2", "botocore", "aiobotocore", "paramiko")
 _GOOGLE_LOGIN = "run `gcloud auth application-default login` or set GOOGLE_APPLICATION_CREDENTIALS"
 _AMAZON_LOGIN = "run `aws configure`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
@@ -24,7 +32,7 @@ class Store:
     is_bucket: bool = False
     when_refused: str = "Check the credentials in the URL or in fsspec's configuration."
     # Held during each request, for clients that threads cannot share.
-    turn: AbstractContextManager = field(default_factory=nullcontext)
+    lock: AbstractContextManager = field(default_factory=nullcontext)
 
 
 _stores: dict[tuple[int, str], Store] = {}
@@ -41,17 +49,28 @@ def connect(root_url: str) -> Store:
 
 def _new_store(root_url: str) -> Store:
     protocol = root_url.partition("://")[0]
+    for name in _CLIENT_LOGGERS:
+        _log_only_from(logging.WARNING, name)
     try:
+        if root_url == HUB_ROOT:
+            return _hugging_face()
         if protocol in ("gs", "gcs"):
             return _google()
         if protocol in ("s3", "s3a"):
             return _amazon()
         fs = fsspec.core.url_to_fs(root_url)[0]
-    except RldsModError:
+    except (RldsModError, MemoryError):
         raise
     except Exception as error:  # An unknown protocol, a missing package, or a broken credentials file.
         raise RldsModError(f"Cannot open {root_url}: {error}") from error
-    return Store(fs, turn=nullcontext() if fs.async_impl else threading.RLock())
+    return Store(fs, lock=nullcontext() if fs.async_impl else threading.RLock())
+
+
+def _log_only_from(level: int, name: str) -> None:
+    """Leaves the logger alone if the user has set its level, or has asked for debugging output."""
+    logger = logging.getLogger(name)
+    if logger.level == logging.NOTSET and not logger.isEnabledFor(logging.DEBUG):
+        logger.setLevel(level)
 
 
 def _configured(*protocols: str) -> dict[str, Any]:
@@ -68,18 +87,47 @@ def _refusal_advice(is_anonymous: bool, login: str, anonymous_setting: str) -> s
     )
 
 
+def _hugging_face() -> Store:
+    require_extra("huggingface_hub", "hf", "An hf:// path")
+    from huggingface_hub import HfFileSystem
+
+    advice = (
+        "The Hub also says this of a repository that does not exist, so check the spelling. "
+        "For a private or gated one, run `hf auth login` or set HF_TOKEN."
+    )
+    return Store(HfFileSystem(**_configured("hf") | {"skip_instance_cache": True}), when_refused=advice)
+
+
 def _google() -> Store:
     require_extra("gcsfs", "gcs", "A gs:// path")
+    from aiohttp import ClientTimeout
+
     # Not gcsfs's default class, which first asks a second service what kind of bucket this is.
     from gcsfs.core import GCSFileSystem
 
-    logger = logging.getLogger("gcsfs")
-    if logger.level == logging.NOTSET:  # It logs a traceback for each error that it also raises.
-        logger.setLevel(logging.CRITICAL)
-    options = {"token": _google_token(), **_configured("gs", "gcs")}
-    fs = GCSFileSystem(**options | {"use_listings_cache": False, "skip_instance_cache": True})
+    _log_only_from(logging.CRITICAL, "gcsfs")  # It logs a traceback for each error that it also raises.
+    # Most releases of gcsfs set no timeout, and wait for ever on a stalled connection.
+    timeout = ClientTimeout(total=_REQUEST_SECONDS, sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+    options = {"token": _google_token(), "requests_timeout": timeout, **_configured("gs", "gcs")}
+    options |= {"use_listings_cache": False, "skip_instance_cache": True}
+    fs = GCSFileSystem(**options)
+    if options["token"] is None and not _can_sign_in(fs):
+        warn("this Google Cloud machine has no usable service account, so gs:// requests are anonymous.")
+        fs = GCSFileSystem(**options | {"token": "anon"})
     is_anonymous = fs.credentials.credentials is None
     return Store(fs, True, _refusal_advice(is_anonymous, _GOOGLE_LOGIN, "FSSPEC_GS_TOKEN=anon"))
+
+
+def _can_sign_in(fs: Any) -> bool:
+    """A machine without a service account still offers credentials, which fail when first used."""
+    from gcsfs.retry import HttpError
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        fs.credentials.maybe_refresh()
+    except (GoogleAuthError, HttpError):
+        return False
+    return True
 
 
 def _google_token() -> str | None:
@@ -119,7 +167,7 @@ def _amazon() -> Store:
     options["config_kwargs"] = {
         "retries": retries,
         "max_pool_connections": 32,
-        "read_timeout": 60,  # A copy on the server is silent until it ends.
+        "read_timeout": SILENCE_SECONDS,
         **options.get("config_kwargs", {}),
     }
     fs = S3FileSystem(**options | {"use_listings_cache": False, "skip_instance_cache": True})

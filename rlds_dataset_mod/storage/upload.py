@@ -11,7 +11,7 @@ from fsspec.spec import AbstractBufferedFile
 
 from rlds_dataset_mod.records.framing import Buffer
 from rlds_dataset_mod.storage.background import in_background
-from rlds_dataset_mod.storage.retries import explain, with_retries
+from rlds_dataset_mod.storage.retries import NOT_ABOUT_STORAGE, explain, with_retries
 from rlds_dataset_mod.storage.stores import Store
 
 # A multiple of 256 KiB for GCS. S3 wants at least 5 MiB, and takes 10,000 of them.
@@ -42,7 +42,7 @@ class Upload:
         """Leaves no file. Waits only briefly, as the cause may be a store that does not answer."""
         if self._sending:
             wait([in_background(self._clean_up, after=self._sending)], _CLEAN_UP_SECONDS)
-            self._disarm()
+            self._prevent_publishing()
 
     def _send_block(self, is_last: bool) -> Future[None]:
         if self._sending:
@@ -63,8 +63,10 @@ class Upload:
     def _continue(self, block: bytearray, is_last: bool) -> None:
         # The earlier blocks are gone, so only the client can retry now; gcsfs and botocore do.
         try:
-            with self._store.turn:
+            with self._store.lock:
                 self._put(block, is_last)
+        except NOT_ABOUT_STORAGE:
+            raise
         except Exception as error:
             raise explain(error, self._url, self._store) from error
 
@@ -74,16 +76,16 @@ class Upload:
             if is_last:
                 self._file.close()
         except BaseException:
-            self._disarm()
+            self._prevent_publishing()
             raise
 
-    def _disarm(self) -> None:
+    def _prevent_publishing(self) -> None:
         # Once unreferenced, an open fsspec file would publish what it has so far.
         if isinstance(self._file, AbstractBufferedFile):
             self._file.closed = True
 
     def _discard(self) -> None:
-        self._disarm()
+        self._prevent_publishing()
         with suppress(Exception):
             if isinstance(self._file, AbstractBufferedFile):
                 self._file.discard()
@@ -91,7 +93,7 @@ class Upload:
                 self._file.close()
 
     def _clean_up(self) -> None:
-        with self._store.turn:
+        with self._store.lock:
             self._discard()
             # Some stores show a file from its first byte, and the last request's reply may be what was lost.
             with suppress(Exception):

@@ -4,6 +4,7 @@ import gc
 import json
 import math
 import os
+import threading
 
 import fsspec
 import pytest
@@ -195,3 +196,41 @@ def test_broken_google_credentials_file_is_named(google, monkeypatch, tmp_path):
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
     with pytest.raises(RldsModError, match=r"Cannot open gs://.*key\.json"):
         (google / "a").read_bytes()
+
+
+@pytest.mark.parametrize("has_account", [False, True])
+def test_google_machine_with_or_without_a_service_account(google, monkeypatch, capsys, has_account):
+    from google.auth.credentials import Credentials
+    from google.auth.exceptions import RefreshError
+
+    class MachineCredentials(Credentials):
+        def refresh(self, request):
+            if not has_account:
+                raise RefreshError("no service account")
+            self.token = "token"
+
+    monkeypatch.setattr(stores, "_is_on_google_cloud", lambda: True)
+    monkeypatch.setattr("google.auth.default", lambda **_: (MachineCredentials(), "project"))
+    monkeypatch.setattr("google.auth.compute_engine.Credentials", MachineCredentials)
+    assert (google / "a").read_bytes() == b"a"
+    assert ("authorization" in google.proxy.exchanges[-1].headers) == has_account
+    assert ("are anonymous" in capsys.readouterr().err) != has_account
+
+
+def test_stalled_connection_is_given_up(bucket, monkeypatch):
+    monkeypatch.setattr(stores, "SILENCE_SECONDS", 1.0)
+    bucket.put("shard", b"data")
+    released = threading.Event()
+    stall = bucket.proxy.inject(released.wait, lambda exchange: exchange.range)
+    try:
+        assert (bucket / "shard").open(4).read() == b"data" and stall.hits == 1
+    finally:
+        released.set()
+
+
+def test_lack_of_memory_is_not_called_a_storage_failure():
+    def request():
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        retries.with_retries(request, "memory://a", stores.connect("memory://a"))

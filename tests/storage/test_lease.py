@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rlds_dataset_mod import RldsModError
-from rlds_dataset_mod.storage import LockHeld, lease
+from rlds_dataset_mod.storage import LockHeld, lease, locate
 from tests.storage.buckets import wait_until
 
 HOLD = """
@@ -100,3 +100,11 @@ def take_ticket_between_beats(bucket):
     (ticket,) = bucket.keys()
     bucket.proxy.inject(lambda: bucket.delete(ticket), lambda exchange: exchange.method in ("GET", "HEAD"))
     wait_until(lambda: not bucket.keys())
+
+
+def test_store_whose_listings_lag_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_FIRST_PAUSE_SECONDS", 0)
+    never_listed = lease.Lease(locate(tmp_path / "a.lock"), versions=dict)
+    with pytest.raises(RldsModError, match="listings that are up to date"), never_listed.held(wait=True):
+        pass
+    assert locate(tmp_path / "a.lock").listing() == {}
