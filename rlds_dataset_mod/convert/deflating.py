@@ -1,4 +1,4 @@
-"""One GZIP or ZLIB stream from parts that were compressed apart, as pigz does it.
+"""One GZIP or ZLIB stream from chunks that were compressed apart, as pigz does it.
 
 TensorFlow stops reading a ZLIB file at the end of its first stream, so whole streams cannot be joined.
 """
@@ -20,13 +20,13 @@ _LAST_BLOCK = b"\x03\x00"
 _ADLER_BASE = 65521
 
 
-class Part(NamedTuple):
+class DeflatedChunk(NamedTuple):
     pieces: list[Buffer]
     size: int  # Before compression.
     adler: int
 
 
-class PartMaker:
+class ChunkDeflater:
     def __init__(self, compression: Compression) -> None:
         self.compression = compression
         window = -zlib.MAX_WBITS if compression == "zlib" else 16 + zlib.MAX_WBITS
@@ -40,27 +40,27 @@ class PartMaker:
         if self.compression == "zlib":
             self.adler = zlib.adler32(data, self.adler)
 
-    def finish(self) -> Part:
+    def finish(self) -> DeflatedChunk:
         if self.stream:
-            # A GZIP file may hold many members. A ZLIB part ends on a byte and leaves the stream open.
+            # A GZIP file may hold many members. A ZLIB chunk ends on a byte and leaves the stream open.
             self.pieces.append(
                 self.stream.flush(zlib.Z_SYNC_FLUSH if self.compression == "zlib" else zlib.Z_FINISH)
             )
-        return Part(self.pieces, self.size, self.adler)
+        return DeflatedChunk(self.pieces, self.size, self.adler)
 
 
-class PartJoiner:
+class ChunkJoiner:
     def __init__(self, sink: Sink, compression: Compression) -> None:
         self.sink, self.is_zlib, self.adler = sink, compression == "zlib", 1
         if self.is_zlib:
             sink.write(_ZLIB_HEADER)
 
-    def add(self, part: Part) -> None:
-        for piece in part.pieces:
+    def add(self, chunk: DeflatedChunk) -> None:
+        for piece in chunk.pieces:
             self.sink.write(piece)
         # The checksum of two texts end to end, from each one's; Python's zlib does not offer it.
-        (high, low), (next_high, next_low) = divmod(self.adler, 1 << 16), divmod(part.adler, 1 << 16)
-        high = (high + next_high + part.size * (low - 1)) % _ADLER_BASE
+        (high, low), (next_high, next_low) = divmod(self.adler, 1 << 16), divmod(chunk.adler, 1 << 16)
+        high = (high + next_high + chunk.size * (low - 1)) % _ADLER_BASE
         self.adler = high << 16 | (low + next_low - 1) % _ADLER_BASE
 
     def finish(self) -> None:

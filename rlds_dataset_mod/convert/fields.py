@@ -10,9 +10,10 @@ from typing import Protocol
 import numpy as np
 
 from rlds_dataset_mod.convert.pairing import Folder
-from rlds_dataset_mod.errors import DataError, listed
+from rlds_dataset_mod.errors import DataError, RldsModError, listed
 from rlds_dataset_mod.records.example import encode_bytes, encode_floats
 from rlds_dataset_mod.records.framing import Buffer, describe_failed_download
+from rlds_dataset_mod.tables.text import decode_text
 
 Features = dict[str, list[Buffer]]
 
@@ -53,22 +54,22 @@ class FileBytes:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Raw uint8 pixels. The record does not hold their size, so all must have that of the file `model`."""
+    """Raw uint8 pixels. The record does not hold their size, so all must have that of `first_file`."""
 
     name: str
     folder: Folder
     channels: int
-    model: str = ""
+    first_file: str = ""
     size: tuple[int, ...] = ()
 
-    def sized_like(self, model: str) -> Pixels:
-        return replace(self, model=model, size=self._decode(model).shape[:2])
+    def sized_like(self, first_file: str) -> Pixels:
+        return replace(self, first_file=first_file, size=self._decode(first_file).shape[:2])
 
     def encode(self, path: str) -> Features:
         pixels = self._decode(path)
         if pixels.shape[:2] != self.size:
             raise DataError(
-                f"{path} is {pixels.shape[1]}x{pixels.shape[0]}, but {self.model} is "
+                f"{path} is {pixels.shape[1]}x{pixels.shape[0]}, but {self.first_file} is "
                 f"{self.size[1]}x{self.size[0]}; raw pixels must all have one size."
             )
         return {self.name: encode_bytes([pixels.tobytes()])}
@@ -93,9 +94,9 @@ class JsonFloats:
     def encode(self, path: str) -> Features:
         data = _read(path)
         try:
-            # Given bytes, it reads past a BOM and recognises UTF-16. Other text is not ours to judge.
-            content = json.loads(data.decode(json.detect_encoding(data), errors="replace"))
-        except (ValueError, RecursionError) as error:
+            # Only numbers are taken from the file, so a warning about its text would not matter.
+            content = json.loads(decode_text(data)[0])
+        except (RldsModError, ValueError, RecursionError) as error:
             raise DataError(f"{path} is not valid JSON: {error}.") from None
         if not isinstance(content, dict):
             raise DataError(f"{path} should hold a JSON object with the key {self.name!r}.")

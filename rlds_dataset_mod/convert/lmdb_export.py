@@ -20,7 +20,7 @@ from rlds_dataset_mod.formats.tfds.folder import INFO_FILE, find_dataset
 from rlds_dataset_mod.formats.tfds.source import open_folder
 from rlds_dataset_mod.records.example import BYTES_LIST
 from rlds_dataset_mod.records.features import NO_KIND, read_features
-from rlds_dataset_mod.records.files import Record, RecordFile
+from rlds_dataset_mod.records.files import NumberedRecord, RecordFile
 from rlds_dataset_mod.records.parser import TYPE_NAMES, located, missing_key
 from rlds_dataset_mod.records.sharding import ReaderShare
 
@@ -33,7 +33,7 @@ _LMDB_FILES = {"data.mdb", "lock.mdb"}
 @dataclass(frozen=True)
 class Input:
     path: str
-    read: Callable[[], Iterator[Record]]
+    read: Callable[[], Iterator[NumberedRecord]]
 
 
 def file_inputs(paths: Iterable[Path]) -> list[Input]:
@@ -89,14 +89,14 @@ def _dataset_inputs(name: str, split: str | None) -> list[Input]:
     return [Input(str(file.location), partial(_read_shard, file)) for file in files]
 
 
-def _read_shard(file: Shard) -> Iterator[Record]:
+def _read_shard(file: Shard) -> Iterator[NumberedRecord]:
     for stored in file.read(0, file.episodes):
         if stored.damage:
             raise stored.damage
         yield str(file.location), stored.index - file.first_index, stored.content
 
 
-def _values(record: Record, key: str) -> list[bytes]:
+def _values(record: NumberedRecord, key: str) -> list[bytes]:
     try:
         stored = read_features(record[2], (key,)).get(key)
         if stored is None:

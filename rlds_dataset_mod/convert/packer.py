@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from rlds_dataset_mod.console import Console, counted, format_bytes
-from rlds_dataset_mod.convert.deflating import Compression, Part, PartJoiner, PartMaker
+from rlds_dataset_mod.convert.deflating import ChunkDeflater, ChunkJoiner, Compression, DeflatedChunk
 from rlds_dataset_mod.convert.fields import Features, Field, Pixels
 from rlds_dataset_mod.convert.pairing import pair_files
 from rlds_dataset_mod.convert.staging import staged
@@ -23,9 +23,9 @@ from rlds_dataset_mod.records.example import join_example
 from rlds_dataset_mod.records.framing import write_record
 from rlds_dataset_mod.storage import locate
 
-_PART_BYTES = 2 << 20
-_MAX_PART_SAMPLES = 256
-_SAMPLES_TO_WEIGH = 16
+_CHUNK_BYTES = 2 << 20
+_MAX_CHUNK_SAMPLES = 256
+_SAMPLES_TO_MEASURE = 16
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _PackTask:
     number: int
     samples: list[tuple[str, ...]]
 
@@ -66,18 +66,18 @@ def pack(layout: Layout, console: Console, n_workers: int | None = None, overwri
         # Sending a file's bytes between processes costs more than framing them.
         is_copy = layout.compression == "none" and not any(isinstance(field, Pixels) for field in fields)
         n_workers = 1 if is_copy else usable_cores()
-    work = partial(_make_part, fields, layout.compression)
+    work = partial(_make_chunk, fields, layout.compression)
     with (
         staged(layout.outputs, overwrite) as paths,
         console.progress(len(samples), "records") as advance,
         closing(run_tasks(work, tasks, min(n_workers, len(tasks)))) as results,
     ):
-        parts = _in_order(result for _, result in results)
+        chunks = _in_order(result for _, result in results)
         for path, count in zip(paths, tasks_per_output, strict=True):
             with locate(path).create() as sink:
-                joiner = PartJoiner(sink, layout.compression)
-                for number, part in islice(parts, count):
-                    joiner.add(part)
+                joiner = ChunkJoiner(sink, layout.compression)
+                for number, chunk in islice(chunks, count):
+                    joiner.add(chunk)
                     advance(len(tasks[number].samples))
                 joiner.finish()
     size = format_bytes(sum(output.stat().st_size for output in layout.outputs))
@@ -106,41 +106,43 @@ def _with_sizes(layout: Layout, first_sample: tuple[str, ...]) -> list[Field]:
     ]
 
 
-def _plan(fields: list[Field], samples: list[tuple[str, ...]], outputs: int) -> tuple[list[_Task], list[int]]:
+def _plan(
+    fields: list[Field], samples: list[tuple[str, ...]], outputs: int
+) -> tuple[list[_PackTask], list[int]]:
     """The tasks, and how many belong to each output. They do not depend on the number of workers."""
-    weighed = samples[:: max(1, len(samples) // _SAMPLES_TO_WEIGH)]
-    sample_bytes = sum(os.path.getsize(path) for sample in weighed for path in sample) // len(weighed)
+    measured = samples[:: max(1, len(samples) // _SAMPLES_TO_MEASURE)]
+    sample_bytes = sum(os.path.getsize(path) for sample in measured for path in sample) // len(measured)
     pixel_bytes = sum(f.size[0] * f.size[1] * f.channels for f in fields if isinstance(f, Pixels))
-    length = max(1, min(_MAX_PART_SAMPLES, _PART_BYTES // max(sample_bytes, pixel_bytes, 1)))
-    tasks: list[_Task] = []
+    length = max(1, min(_MAX_CHUNK_SAMPLES, _CHUNK_BYTES // max(sample_bytes, pixel_bytes, 1)))
+    tasks: list[_PackTask] = []
     counts = []
     for output in range(outputs):
         dealt = samples[output::outputs]
-        starts = range(0, len(dealt) or 1, length)  # An empty GZIP file still needs one part.
+        starts = range(0, len(dealt) or 1, length)  # An empty GZIP file still needs one chunk.
         for start in starts:
-            tasks.append(_Task(len(tasks), dealt[start : start + length]))
+            tasks.append(_PackTask(len(tasks), dealt[start : start + length]))
         counts.append(len(starts))
     return tasks, counts
 
 
-def _make_part(fields: list[Field], compression: Compression, task: _Task) -> tuple[int, Part]:
-    maker = PartMaker(compression)
+def _make_chunk(fields: list[Field], compression: Compression, task: _PackTask) -> tuple[int, DeflatedChunk]:
+    deflater = ChunkDeflater(compression)
     for sample in task.samples:
         features: Features = {}
         for field, path in zip(fields, sample, strict=True):
             features.update(field.encode(path))
         try:
-            write_record(maker, join_example(features))
+            write_record(deflater, join_example(features))
         except DataError as error:
             raise DataError(f"{listed(sample)}: {error}.") from None
-    return task.number, maker.finish()
+    return task.number, deflater.finish()
 
 
-def _in_order(results: Iterable[tuple[int, Part]]) -> Iterator[tuple[int, Part]]:
-    early: dict[int, Part] = {}
+def _in_order(results: Iterable[tuple[int, DeflatedChunk]]) -> Iterator[tuple[int, DeflatedChunk]]:
+    early: dict[int, DeflatedChunk] = {}
     expected = 0
-    for number, part in results:
-        early[number] = part
+    for number, chunk in results:
+        early[number] = chunk
         while expected in early:
             yield expected, early.pop(expected)
             expected += 1

@@ -16,7 +16,7 @@ from rlds_dataset_mod.records.index import REINDEX, read_index
 from rlds_dataset_mod.records.sharding import MIN_RUNS, ReaderShare, cut
 
 PathLike = str | os.PathLike[str]
-Record = tuple[str, int, bytes]  # The file's name, the record's number, and its payload.
+NumberedRecord = tuple[str, int, bytes]  # The file's name, the record's number, and its payload.
 
 _BUFFER_BYTES = 1 << 14
 # Shuffled reading jumps between runs of records; runs of this size keep a spinning disk busy.
@@ -49,18 +49,18 @@ class RecordFile:
             while self._skip(reader):
                 yield reader.offset
 
-    def read(self, shard: ReaderShare, shuffler: random.Random | None = None) -> Iterator[Record]:
-        """The shard's records. Where an index allows it, `shuffler` picks the order of runs of them."""
+    def read(self, share: ReaderShare, shuffler: random.Random | None = None) -> Iterator[NumberedRecord]:
+        """The share's records. Where an index allows it, `shuffler` picks the order of runs of them."""
         if self.bounds is None or self.is_compressed:
-            return self._read_in_turn(shard)
-        span = shard.span(len(self.bounds) - 1)
+            return self._read_in_turn(share)
+        span = share.span(len(self.bounds) - 1)
         if shuffler is None:
             return self._read_runs([span])
         runs = cut(span, min(_RUN_BYTES * len(self.bounds) // max(self.size, 1), len(span) // MIN_RUNS))
         shuffler.shuffle(runs)
         return self._read_runs(runs)
 
-    def _read_runs(self, runs: list[range]) -> Iterator[Record]:
+    def _read_runs(self, runs: list[range]) -> Iterator[NumberedRecord]:
         assert self.bounds is not None
         with self._open() as reader:
             for run in filter(None, runs):
@@ -75,15 +75,15 @@ class RecordFile:
                 if (reader.number, reader.offset) != (run.stop, self.bounds[run.stop]):
                     raise self._wrong_index(f"they disagree on where record {run.stop - 1} ends")
 
-    def _read_in_turn(self, shard: ReaderShare) -> Iterator[Record]:
+    def _read_in_turn(self, share: ReaderShare) -> Iterator[NumberedRecord]:
         with self._open() as reader:
-            if shard.stride == 1 or self.is_compressed:
-                yield from islice(zip(repeat(self.path), count(), reader), shard.first, None, shard.stride)
+            if share.stride == 1 or self.is_compressed:
+                yield from islice(zip(repeat(self.path), count(), reader), share.first, None, share.stride)
             else:
-                others = shard.first
+                others = share.first
                 while all(reader.skip() for _ in range(others)) and (payload := reader.read()) is not None:
                     yield self.path, reader.number - 1, payload
-                    others = shard.stride - 1
+                    others = share.stride - 1
             if self.bounds is not None and reader.number != self.count:
                 raise self._wrong_index(f"it lists {self.count:,} records and the file has {reader.number:,}")
 

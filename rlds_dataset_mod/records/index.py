@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 from collections.abc import Iterable
 
@@ -25,16 +24,17 @@ def write_index(sink: Sink, record_ends: Iterable[int]) -> int:
 
 def read_index(path: str) -> np.ndarray:
     """The offset of each record, then that of the end of the last."""
-    with open(path, "rb") as file:
-        data = file.read()
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    if not text or text.isspace():
+    from charset_normalizer import from_path
+
+    not_an_index = DataError(f'{path} is not an index: each line must be "<offset> <length>". {REINDEX}')
+    if (match := from_path(path, cp_isolation=["utf_8", "utf_16", "utf_32"]).best()) is None:
+        raise not_an_index
+    if not (text := str(match).strip()):
         return np.zeros(1, np.int64)
     try:
         offsets, lengths = np.loadtxt(io.StringIO(text, newline=None), np.int64, ndmin=2).T
     except ValueError:
-        raise DataError(f'{path} is not an index: each line must be "<offset> <length>". {REINDEX}') from None
+        raise not_an_index from None
     bounds = np.concatenate([[0], np.cumsum(lengths)])
     wrong = np.flatnonzero((offsets != bounds[:-1]) | (lengths < FRAMING_BYTES))
     if len(wrong):

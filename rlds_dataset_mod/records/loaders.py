@@ -11,8 +11,20 @@ import numpy as np
 from rlds_dataset_mod.records.compression import check_compression_type
 from rlds_dataset_mod.records.files import PathLike, RecordFile
 from rlds_dataset_mod.records.parser import Description, Parser
-from rlds_dataset_mod.records.sampling import Mixture
+from rlds_dataset_mod.records.sampling import FileMixture
 from rlds_dataset_mod.records.sharding import ReaderShare
+
+
+def tfrecord_iterator(
+    data_path: PathLike,
+    index_path: PathLike | None = None,
+    shard: tuple[int, int] | None = None,
+    compression_type: str | None = None,
+) -> Iterator[memoryview]:
+    """Yields each record's bytes, unparsed. They stay valid after the next record is read."""
+    check_compression_type(compression_type)
+    records = RecordFile(data_path, index_path).read(ReaderShare(*shard or ()))
+    return (memoryview(payload) for _, _, payload in records)
 
 
 def tfrecord_loader(
@@ -33,6 +45,31 @@ def tfrecord_loader(
     return Parser(description, sequence_description).parse(records)
 
 
+def example_loader(
+    data_path: PathLike,
+    index_path: PathLike | None = None,
+    description: Description = None,
+    shard: tuple[int, int] | None = None,
+    compression_type: str | None = None,
+) -> Iterator[dict[str, Any]]:
+    """`tfrecord_loader` for Examples."""
+    return tfrecord_loader(data_path, index_path, description, shard, None, compression_type)
+
+
+def sequence_loader(
+    data_path: PathLike,
+    index_path: PathLike | None = None,
+    context_description: Description = None,
+    features_description: Description = None,
+    shard: tuple[int, int] | None = None,
+    compression_type: str | None = None,
+) -> Iterator[tuple[dict[str, Any], dict[str, list[Any]]]]:
+    """`tfrecord_loader` for SequenceExamples. Without a description, every key is read."""
+    return tfrecord_loader(
+        data_path, index_path, context_description, shard, features_description or [], compression_type
+    )
+
+
 def multi_tfrecord_loader(
     data_pattern: PathLike,
     index_pattern: PathLike | None,
@@ -51,6 +88,6 @@ def multi_tfrecord_loader(
     """
     check_compression_type(compression_type)
     share = ReaderShare(*shard or ())
-    chance = random.Random(f"{np.random.randint(2**31) if seed is None else seed} {share.first}")
-    records = Mixture(data_pattern, index_pattern, splits, infinite).read(share, chance)
+    rng = random.Random(f"{np.random.randint(2**31) if seed is None else seed} {share.first}")
+    records = FileMixture(data_pattern, index_pattern, splits, infinite).read(share, rng)
     return Parser(description, sequence_description).parse(records)

@@ -19,7 +19,7 @@ from rlds_dataset_mod.records.example import (
     unpack_ints,
 )
 from rlds_dataset_mod.records.features import NO_KIND, read_feature_lists, read_features
-from rlds_dataset_mod.records.files import Record
+from rlds_dataset_mod.records.files import NumberedRecord
 
 Description = Iterable[str] | Mapping[str, str] | None
 
@@ -57,7 +57,7 @@ def missing_key(key: str, present: Iterable[str]) -> MissingKeyError:
     )
 
 
-def located(error: RldsModError, record: Record) -> RldsModError:
+def located(error: RldsModError, record: NumberedRecord) -> RldsModError:
     name, number, _ = record
     return type(error)(f"{name}: record {number}: {error}")
 
@@ -70,7 +70,7 @@ class Parser:
         self.feature_lists = _declared_kinds(sequence_description)
         self.reads_sequences = sequence_description is not None
 
-    def parse(self, records: Iterable[Record]) -> Iterator[Any]:
+    def parse(self, records: Iterable[NumberedRecord]) -> Iterator[Any]:
         for batch in _batches(records):
             try:
                 parsed = self._parse_together([payload for _, _, payload in batch])
@@ -80,7 +80,7 @@ class Parser:
             else:
                 yield from parsed
 
-    def _parse_alone(self, record: Record) -> Any:
+    def _parse_alone(self, record: NumberedRecord) -> Any:
         try:
             return self._parse_together([record[2]])[0]
         except RldsModError as error:
@@ -122,8 +122,8 @@ def _declared_kinds(description: Description) -> dict[str, int] | None:
     return dict.fromkeys(description or (), NO_KIND) or None
 
 
-def _batches(records: Iterable[Record]) -> Iterator[list[Record]]:
-    batch: list[Record] = []
+def _batches(records: Iterable[NumberedRecord]) -> Iterator[list[NumberedRecord]]:
+    batch: list[NumberedRecord] = []
     size = 0
     try:
         for record in records:

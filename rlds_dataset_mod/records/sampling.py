@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate, islice
 from typing import TypeVar
 
-from rlds_dataset_mod.records.files import PathLike, Record, RecordFile
+from rlds_dataset_mod.records.files import NumberedRecord, PathLike, RecordFile
 from rlds_dataset_mod.records.sharding import ReaderShare
 
 T = TypeVar("T")
@@ -16,19 +17,49 @@ T = TypeVar("T")
 _DRAWS_AT_ONCE = 256
 
 
-def shuffled(items: Iterable[T], queue_size: int, chance: random.Random) -> Iterator[T]:
+def shuffled(items: Iterable[T], queue_size: int, rng: random.Random) -> Iterator[T]:
     remaining = iter(items)
     queue = list(islice(remaining, queue_size))
     for item in remaining:
-        position = int(chance.random() * queue_size)
+        position = int(rng.random() * queue_size)
         yield queue[position]
         queue[position] = item
-    chance.shuffle(queue)
+    rng.shuffle(queue)
     while queue:
         yield queue.pop()
 
 
-class Mixture:
+def check_weights(weights: Sequence[float], parameter: str) -> None:
+    if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+        raise ValueError(f"{parameter} needs weights that are not negative and not all zero, not {weights}.")
+
+
+def interleaved(streams: Sequence[Iterator[T]], weights: Sequence[float], rng: random.Random) -> Iterator[T]:
+    """Every item of every stream. The next comes from each unfinished stream in proportion to its weight."""
+    unfinished = dict(enumerate(weights))
+    while unfinished:
+        for position in rng.choices(list(unfinished), list(unfinished.values()), k=_DRAWS_AT_ONCE):
+            try:
+                item = next(streams[position])
+            except StopIteration:
+                unfinished.pop(position, None)
+            else:
+                yield item
+
+
+def repeated(read: Callable[[ReaderShare], Iterator[T]], share: ReaderShare) -> Iterator[T]:
+    """One pass after another. It ends only if there are no items at all."""
+    # A reader with no share of a small source takes all of it; otherwise the source would lose weight.
+    for taken in (share, ReaderShare()):
+        has_items = True
+        while has_items:
+            has_items = False
+            for item in read(taken):
+                has_items = True
+                yield item
+
+
+class FileMixture:
     """Files that are read together, the next record coming from each in proportion to its weight."""
 
     def __init__(
@@ -38,8 +69,7 @@ class Mixture:
         splits: Mapping[str, float],
         infinite: bool,
     ) -> None:
-        if not all(0 <= weight < math.inf for weight in splits.values()) or not any(splits.values()):
-            raise ValueError(f"splits needs weights that are not negative and not all zero, not {splits}.")
+        check_weights(list(splits.values()), "splits")
         names = [name for name, weight in splits.items() if weight]
         paths = [str(data_pattern).format(name) for name in names]
         if len(set(paths)) < len(paths):
@@ -51,26 +81,11 @@ class Mixture:
         self.weights = [float(splits[name]) for name in names]
         self.infinite = infinite
 
-    def read(self, shard: ReaderShare, chance: random.Random, shuffle: bool = False) -> Iterator[Record]:
-        read_file = _read_for_ever if self.infinite else RecordFile.read
+    def read(self, share: ReaderShare, rng: random.Random, shuffle: bool = False) -> Iterator[NumberedRecord]:
         # Counting an unknown file as one record still starts each file at another reader.
         starts = accumulate((1 if file.count is None else file.count for file in self.files), initial=0)
-        weights = {
-            read_file(file, shard.after(start), chance if shuffle else None): weight
-            for file, weight, start in zip(self.files, self.weights, starts, strict=False)
-        }
-        while weights:
-            for stream in chance.choices(list(weights), list(weights.values()), k=_DRAWS_AT_ONCE):
-                record = next(stream, None)
-                if record is None:
-                    weights.pop(stream, None)
-                else:
-                    yield record
-
-
-def _read_for_ever(file: RecordFile, shard: ReaderShare, shuffler: random.Random | None) -> Iterator[Record]:
-    # A reader with no share of a small file takes all of it; otherwise the file would lose weight.
-    for share in (shard, ReaderShare()):
-        while (first := next(records := file.read(share, shuffler), None)) is not None:
-            yield first
-            yield from records
+        streams = []
+        for file, start in zip(self.files, starts, strict=False):
+            read = partial(file.read, shuffler=rng if shuffle else None)
+            streams.append(repeated(read, share.after(start)) if self.infinite else read(share.after(start)))
+        return interleaved(streams, self.weights, rng)

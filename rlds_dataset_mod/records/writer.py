@@ -26,6 +26,9 @@ from rlds_dataset_mod.records.framing import Buffer, write_record
 from rlds_dataset_mod.records.parser import kind_named
 from rlds_dataset_mod.records.pending import PendingFile
 
+Datum = Mapping[str, tuple[Any, str]]
+SequenceDatum = Mapping[str, tuple[Iterable[Any], str]]
+
 _TEXT_OR_BYTES = (str, bytes, bytearray, memoryview)
 
 
@@ -42,16 +45,9 @@ class TFRecordWriter:
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         self._output.__exit__(error_type)
 
-    def write(
-        self,
-        datum: Mapping[str, tuple[Any, str]],
-        sequence_datum: Mapping[str, tuple[Iterable[Any], str]] | None = None,
-    ) -> None:
+    def write(self, datum: Datum, sequence_datum: SequenceDatum | None = None) -> None:
         """Each key maps to `(value, "byte" | "int" | "float")`; in `sequence_datum`, to a value a step."""
-        pieces = join_example({key: _encode(key, *_typed(key, pair)) for key, pair in datum.items()})
-        if sequence_datum is not None:
-            lists = {key: _encode_steps(key, *_typed(key, pair)) for key, pair in sequence_datum.items()}
-            pieces += delimited(2, join_map(lists))
+        pieces = _serialize(datum, sequence_datum)
         try:
             write_record(self._output.file, pieces)
         except OSError:  # Half a record may be in the file.
@@ -60,6 +56,24 @@ class TFRecordWriter:
 
     def close(self) -> None:
         self._output.publish()
+
+    @staticmethod
+    def serialize_tf_example(datum: Datum) -> bytes:
+        """The Example that `write` would store."""
+        return b"".join(_serialize(datum, None))
+
+    @staticmethod
+    def serialize_tf_sequence_example(context_datum: Datum, features_datum: SequenceDatum) -> bytes:
+        """The SequenceExample that `write` would store."""
+        return b"".join(_serialize(context_datum, features_datum))
+
+
+def _serialize(datum: Datum, sequence_datum: SequenceDatum | None) -> list[Buffer]:
+    pieces = join_example({key: _encode(key, *_typed(key, pair)) for key, pair in datum.items()})
+    if sequence_datum is not None:
+        lists = {key: _encode_steps(key, *_typed(key, pair)) for key, pair in sequence_datum.items()}
+        pieces += delimited(2, join_map(lists))
+    return pieces
 
 
 def _warn_if_open(output: PendingFile, owner: int) -> None:

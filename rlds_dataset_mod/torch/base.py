@@ -21,7 +21,7 @@ _EPOCH_SLOTS = 512
 
 
 class ShardedDataset(IterableDataset):
-    """Which records a reader gets never depends on chance, so readers need not agree on a seed or epoch."""
+    """Which records a reader gets is never random, so readers need not agree on a seed or epoch."""
 
     def __init__(
         self,
@@ -53,10 +53,10 @@ class ShardedDataset(IterableDataset):
 
     def __iter__(self) -> Iterator[Any]:
         rank, worker = self._rank(), get_worker_info()
-        shard = ReaderShare(rank.rank, rank.ranks, worker.id, worker.num_workers) if worker else rank
-        items = self._read(shard, self._next_chance(shard))
+        share = ReaderShare(rank.rank, rank.ranks, worker.id, worker.num_workers) if worker else rank
+        items = self._read(share, self._next_rng(share))
         if self._equal_counts:
-            items = islice(items, self._even_size(shard))
+            items = islice(items, self._even_size(share))
         return items if self.transform is None else map(self.transform, items)
 
     def __len__(self) -> int:
@@ -77,17 +77,17 @@ class ShardedDataset(IterableDataset):
             self._epochs.share_memory_()  # A plain copy is no longer shared.
 
     @abstractmethod
-    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]: ...
+    def _read(self, share: ReaderShare, rng: random.Random) -> Iterator[Any]: ...
 
     @abstractmethod
     def _total(self) -> int:
         """The number of items on all ranks. Raises TypeError, as `len` must, if it is unknown."""
 
-    def _even_size(self, shard: ReaderShare) -> int:
-        return shard.even_size(self._total())
+    def _even_size(self, share: ReaderShare) -> int:
+        return share.even_size(self._total())
 
-    def _shuffled(self, items: Iterable[T], chance: random.Random) -> Iterable[T]:
-        return shuffled(items, self.shuffle_queue_size, chance) if self.shuffle_queue_size else items
+    def _shuffled(self, items: Iterable[T], rng: random.Random) -> Iterable[T]:
+        return shuffled(items, self.shuffle_queue_size, rng) if self.shuffle_queue_size else items
 
     def _rank(self) -> ReaderShare:
         if (
@@ -98,11 +98,11 @@ class ShardedDataset(IterableDataset):
             return ReaderShare(torch.distributed.get_rank(), torch.distributed.get_world_size())
         return self._given_rank or self._inherited_rank
 
-    def _next_chance(self, shard: ReaderShare) -> random.Random:
+    def _next_rng(self, share: ReaderShare) -> random.Random:
         if self._epochs is None:
             # A DataLoader seeds its workers' generators from the main one, so torch.manual_seed rules both.
-            return random.Random(f"{int(torch.randint(2**62, (), device='cpu'))} {shard.first}")
-        slots = self._epochs[shard.worker :: shard.workers]
+            return random.Random(f"{int(torch.randint(2**62, (), device='cpu'))} {share.first}")
+        slots = self._epochs[share.worker :: share.workers]
         epoch = int(slots[0])
         slots.fill_(epoch + 1)
-        return random.Random(f"{self._seed} {epoch} {shard.first}")
+        return random.Random(f"{self._seed} {epoch} {share.first}")

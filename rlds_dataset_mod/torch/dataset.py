@@ -9,7 +9,7 @@ from typing import Any
 from rlds_dataset_mod.records.compression import check_compression_type
 from rlds_dataset_mod.records.files import PathLike, RecordFile
 from rlds_dataset_mod.records.parser import Description, Parser
-from rlds_dataset_mod.records.sampling import Mixture
+from rlds_dataset_mod.records.sampling import FileMixture
 from rlds_dataset_mod.records.sharding import ReaderShare
 from rlds_dataset_mod.torch.base import ShardedDataset, Transform
 
@@ -46,9 +46,9 @@ class TFRecordDataset(ShardedDataset):
         if equal_counts:
             self._file.count_records()
 
-    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]:
-        records = self._file.read(shard, chance if self.shuffle_queue_size else None)
-        return self._parser.parse(self._shuffled(records, chance))
+    def _read(self, share: ReaderShare, rng: random.Random) -> Iterator[Any]:
+        records = self._file.read(share, rng if self.shuffle_queue_size else None)
+        return self._parser.parse(self._shuffled(records, rng))
 
     def _total(self) -> int:
         return _known_count(self._file)
@@ -80,14 +80,14 @@ class MultiTFRecordDataset(ShardedDataset):
         super().__init__(shuffle_queue_size, transform, seed, rank, world_size, equal_counts and not infinite)
         check_compression_type(compression_type)
         self._parser = Parser(description, sequence_description)
-        self._mixture = Mixture(data_pattern, index_pattern, splits, infinite)
+        self._mixture = FileMixture(data_pattern, index_pattern, splits, infinite)
         if self._equal_counts:
             for file in self._mixture.files:
                 file.count_records()
 
-    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]:
-        records = self._mixture.read(shard, chance, shuffle=bool(self.shuffle_queue_size))
-        return self._parser.parse(self._shuffled(records, chance))
+    def _read(self, share: ReaderShare, rng: random.Random) -> Iterator[Any]:
+        records = self._mixture.read(share, rng, shuffle=bool(self.shuffle_queue_size))
+        return self._parser.parse(self._shuffled(records, rng))
 
     def _total(self) -> int:
         if self._mixture.infinite:

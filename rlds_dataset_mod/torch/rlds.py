@@ -74,22 +74,22 @@ class RLDSDataset(ShardedDataset):
         self._has_item_per_episode = not (window or filters)
         self._item_counts = self._count_items() if equal_counts and not self._has_item_per_episode else None
 
-    def _read(self, shard: ReaderShare, chance: random.Random) -> Iterator[Any]:
-        records = self._records(shard.span(self._episodes), chance if self.shuffle_queue_size else None)
+    def _read(self, share: ReaderShare, rng: random.Random) -> Iterator[Any]:
+        records = self._records(share.span(self._episodes), rng if self.shuffle_queue_size else None)
         # Whole episodes wait in the queue undecoded. Windows overlap, so their episode is decoded first.
         if self._window:
-            return iter(self._shuffled(self._items(records), chance))
-        return self._items(self._shuffled(records, chance))
+            return iter(self._shuffled(self._items(records), rng))
+        return self._items(self._shuffled(records, rng))
 
     def _total(self) -> int:
         if not self._has_item_per_episode:
             raise TypeError("With windows or a filter, the length is unknown until the episodes are read.")
         return self._episodes
 
-    def _even_size(self, shard: ReaderShare) -> int:
+    def _even_size(self, share: ReaderShare) -> int:
         if self._item_counts is None:
-            return super()._even_size(shard)
-        spans = (replace(shard, rank=rank).span(self._episodes) for rank in range(shard.ranks))
+            return super()._even_size(share)
+        spans = (replace(share, rank=rank).span(self._episodes) for rank in range(share.ranks))
         return min(sum(self._item_counts[span.start : span.stop]) for span in spans)
 
     def _count_items(self) -> list[int]:

@@ -89,12 +89,12 @@ def test_existing_output_survives_refusals_and_failures(tmp_path, capsys, monkey
     put(tmp_path / "gt/b.png", b"new")
 
     def interrupt_at_third_file(source, target):
-        os.rename(source.url, target.url)
-        if target.url.endswith("out/Cityscapes_train2.tfrecord"):
+        os.replace(source, target)
+        if "/new/" in str(source) and str(target).endswith("out/Cityscapes_train2.tfrecord"):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(staging, "rename_durably", interrupt_at_third_file)
+        patch.setattr(os, "rename", interrupt_at_third_file)
         assert pack_pairs("--overwrite") == 130
     assert folder_bytes("out") == before and sorted(os.listdir("out")) == list(before)
     assert pack_pairs("--overwrite", "--num_splits=4") == 0
