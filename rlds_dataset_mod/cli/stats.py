@@ -9,6 +9,14 @@ from rlds_dataset_mod.cli.pack import positive
 from rlds_dataset_mod.console import Console, counted, show
 
 
+class _ConsoleOnStderr(Console):
+    """Leaves stdout to the JSON."""
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            show(text, on_stderr=True)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_dataset_path(parser)
     parser.add_argument("--out", metavar="FILE.json", help="Where the statistics go. Default: printed.")
@@ -20,7 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="KEYS",
             help=f"Comma list of keys, joined in this order. Default: {default}.",
         )
-    parser.add_argument("--splits", action="append", help="Comma list of splits. Default: all of them.")
+    parser.add_argument("--mods", help="Describe the values that these mods leave. No dataset is written.")
+    parser.add_argument("--plugin", action="append", help="A Python file that adds mods. May be repeated.")
+    parser.add_argument(
+        "--splits", action="append", help="Comma list of splits or slices, as in train[:95%%]. Default: all."
+    )
+    parser.add_argument(
+        "--on_error", choices=("fail", "skip"), default="fail", help="What to do with a damaged episode."
+    )
     parser.add_argument(
         "--allow_missing_shards", action="store_true", help="Use the shards that are present."
     )
@@ -39,14 +54,20 @@ def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.reports.stats import dataset_statistics
     from rlds_dataset_mod.storage.json_files import dump_json
 
-    console, source = Console(arguments.quiet), open_source(arguments.dataset)
+    console = (Console if arguments.out else _ConsoleOnStderr)(arguments.quiet)
+    source = open_source(arguments.dataset)
     out = output_file(arguments.out, ".json", source.folder) if arguments.out else None
     options = Options(
+        dry_run=True,
+        plugin=arguments.plugin,
+        on_error=arguments.on_error,
         splits=arguments.splits,
         allow_missing_shards=arguments.allow_missing_shards,
         n_workers=arguments.n_workers,
     )
-    statistics = dataset_statistics(source, arguments.action, arguments.proprio, options, console)
+    statistics = dataset_statistics(
+        source, arguments.mods, arguments.action, arguments.proprio, options, console
+    )
     if out is None:
         show(dump_json(statistics).decode().rstrip())
     else:

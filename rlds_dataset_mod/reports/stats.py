@@ -1,64 +1,117 @@
-"""The action and proprio statistics that Octo and OpenVLA take as `dataset_statistics`."""
+"""The statistics that Octo and OpenVLA normalise with, of the values that a list of mods leaves."""
 
 from __future__ import annotations
 
-import math
 import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.console import Console, counted
 from rlds_dataset_mod.engine.execute import execute
+from rlds_dataset_mod.engine.job import Job, PackedRecipe
 from rlds_dataset_mod.engine.options import Options
-from rlds_dataset_mod.engine.plan import Task, make_tasks, plan_spans
+from rlds_dataset_mod.engine.plan import Task
+from rlds_dataset_mod.engine.receipt import Receipt
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.episodes.schema import Schema, is_glob
-from rlds_dataset_mod.errors import DataError, RldsModError, listed
-from rlds_dataset_mod.formats.selection import select_episodes
+from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.source import Source
+from rlds_dataset_mod.jobs.mod_recipe import ModRecipe
+from rlds_dataset_mod.jobs.modify import load_plugins, plan_rewrite
 from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
+from rlds_dataset_mod.mods.builtin.vectors import is_vector, read_matrix, width
+from rlds_dataset_mod.mods.loading.choice import Mods, choose_mods
+from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_run
 from rlds_dataset_mod.reports.statistics import SpooledRows, zero_statistics
+from rlds_dataset_mod.reports.trial import decided
 
 _DEFAULT_PROPRIO = "steps/observation/state"
 
 
+class _TaskRows(NamedTuple):
+    rows: np.ndarray  # One for each step.
+    episodes: int
+    receipt: Receipt
+
+
 def dataset_statistics(
-    source: Source, action: Sequence[str], proprio: Sequence[str] | None, options: Options, console: Console
+    source: Source,
+    mods: Mods | None,
+    action: Sequence[str],
+    proprio: Sequence[str] | None,
+    options: Options,
+    console: Console,
 ) -> Json:
     """Several keys are joined in the order given. `proprio` is None for the default, empty for none."""
-    schema = source.schema
-    if not schema.is_rlds:
-        raise RldsModError(f"{source.folder} has no `steps`. Its keys are: {listed(schema.leaves)}.")
-    action_leaves = _chosen(schema, "--action", action or ["action"])
-    proprio_leaves = (
-        _default_proprio(schema, console) if proprio is None else _chosen(schema, "--proprio", proprio)
-    )
-    selection = select_episodes(
-        source, console, options.splits, allow_missing_shards=options.allow_missing_shards
-    )
-    tasks = make_tasks(plan_spans(selection.extents), selection.shards)
-    episodes, leaves = sum(task.episodes for task in tasks), [*action_leaves, *proprio_leaves]
-    with tempfile.TemporaryFile() as spool:
-        rows = SpooledRows(spool, _width(leaves))
-        with closing(execute(partial(_read_rows, schema, leaves), tasks, options, console)) as blocks:
-            for task, block in blocks:
-                _spool(rows, task.number, block)
-        if not rows.count:
-            raise RldsModError(f"{source.folder} has no steps in {listed(selection.shards)}.")
-        joint, cut = rows.statistics(), _width(action_leaves)
+    if not source.schema.is_rlds:
+        raise RldsModError(f"{source.folder} has no `steps`. Its keys are: {listed(source.schema.leaves)}.")
+    with ignoring_changes_by_the_run():
+        # The job of `modify` with nowhere to write, so that every mod acts exactly as it does there.
+        plugins = load_plugins(None, options)
+        job = plan_rewrite(source, None, choose_mods(mods), plugins, options, console)
+        schema = cast(ModRecipe, job.recipe.open()).chain.output
+        action_leaves = _chosen(schema, "--action", action or ["action"])
+        proprio_leaves = (
+            _default_proprio(schema, console) if proprio is None else _chosen(schema, "--proprio", proprio)
+        )
+        console.say(_description(job, action_leaves, proprio_leaves))
+        job = decided(job, options, console)
+        joint, steps, episodes = _measure(job, [*action_leaves, *proprio_leaves], options, console)
+    cut = sum(map(width, action_leaves))
     return {
         "action": {name: values[:cut] for name, values in joint.items()},
         # OpenVLA looks proprio up even where there is none, and itself writes zeros then.
         "proprio": {name: values[cut:] for name, values in joint.items()}
         if proprio_leaves
         else zero_statistics(cut),
-        "num_transitions": rows.count,
+        "num_transitions": steps,
         "num_trajectories": episodes,
     }
+
+
+def _description(job: Job, action: list[Leaf], proprio: list[Leaf]) -> str:
+    """It is not stored in the file, because the trainers turn every entry there into an array."""
+    values = (
+        f"the values after {listed(mod['name'] for mod in job.mods)}" if job.mods else "the stored values"
+    )
+    lines = [f"Describing {values}, in {listed(job.shards)}:"]
+    for name, leaves in (("action", action), ("proprio", proprio)):
+        parts = (f"{leaf.key} ({counted(width(leaf), 'number')})" for leaf in leaves)
+        lines.append(f"  {name}: {listed(parts, separator=', then ')}")
+    if not job.mods:
+        lines.append("If your trainer transforms them before it normalises, give that transform with --mods.")
+    return "\n".join(lines)
+
+
+def _measure(job: Job, leaves: list[Leaf], options: Options, console: Console) -> tuple[Json, int, int]:
+    """The statistics, and the numbers of steps and of episodes."""
+    episodes, receipts = 0, []
+    with tempfile.TemporaryFile() as spool:
+        rows = SpooledRows(spool, sum(map(width, leaves)))
+        with closing(
+            execute(partial(_read_rows, job.recipe, leaves), job.tasks(), options, console)
+        ) as results:
+            for task, result in results:
+                _spool(rows, task.number, result.rows)
+                episodes += result.episodes
+                receipts.append(result.receipt)
+        lines, warnings = job.report(job.total_tallies(receipts))
+        if skipped := [f"{s['split']} {s['episode']}" for receipt in receipts for s in receipt.skipped]:
+            warnings.append(f"left out {counted(len(skipped), 'damaged episode')}: {listed(skipped, 10)}.")
+        for warning in warnings:
+            console.warn(warning)
+        if not rows.count:
+            raise RldsModError(
+                "; ".join([f"There are no steps to describe in {listed(job.shards)}", *lines]) + "."
+            )
+        for line in lines:
+            console.say(line)
+        return rows.statistics(), rows.count, episodes
 
 
 def _spool(rows: SpooledRows, number: int, block: np.ndarray) -> None:
@@ -71,17 +124,12 @@ def _spool(rows: SpooledRows, number: int, block: np.ndarray) -> None:
         ) from None
 
 
-def _is_vector(leaf: Leaf) -> bool:
-    is_fixed = len(leaf.levels) == 1 and all(leaf.shape)
-    return leaf.per_step and is_fixed and leaf.is_numeric and not looks_like_picture(leaf)
-
-
-def _width(leaves: Sequence[Leaf]) -> int:
-    return sum(math.prod(side or 0 for side in leaf.shape) for leaf in leaves)
+def _can_describe(leaf: Leaf) -> bool:
+    return is_vector(leaf) and not looks_like_picture(leaf)
 
 
 def _short_keys(leaves: Sequence[Leaf]) -> list[str]:
-    return [leaf.key.removeprefix("steps/") for leaf in leaves if _is_vector(leaf)]
+    return [leaf.key.removeprefix("steps/") for leaf in leaves if _can_describe(leaf)]
 
 
 def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
@@ -93,11 +141,12 @@ def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
         if len(found) > 1 and not is_glob(pattern):
             # A guessed order would normalise each dimension by another's numbers, without any error.
             raise RldsModError(
-                f"{pattern!r} is a dict. Name its parts in the order in which your loader joins them, "
-                f"choosing from {flag}={','.join(_short_keys(found))}"
+                f"{pattern!r} is a dict, and only your loader knows which parts it joins and in what order. "
+                f"Give those as {flag}=FIRST,SECOND or join them with concat_features in --mods. It holds:"
+                + "".join(f"\n  {leaf.key}: {leaf.describe()}" for leaf in found)
             )
         for leaf in found:
-            if not _is_vector(leaf):
+            if not _can_describe(leaf):
                 raise RldsModError(
                     f"{flag}: {leaf.key} is {leaf.describe()}, not a fixed number of numbers for each step."
                 )
@@ -107,7 +156,7 @@ def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
 
 def _default_proprio(schema: Schema, console: Console) -> list[Leaf]:
     leaf = schema.leaves.get(_DEFAULT_PROPRIO)
-    if leaf and _is_vector(leaf):
+    if leaf and _can_describe(leaf):
         return [leaf]
     candidates = _short_keys(schema.leaves_under(("steps", "observation")))
     console.warn(
@@ -121,25 +170,22 @@ def _default_proprio(schema: Schema, console: Console) -> list[Leaf]:
     return []
 
 
-def _read_rows(schema: Schema, leaves: list[Leaf], task: Task) -> np.ndarray:
-    blocks = []
-    for stored in task.read():
-        with stored.located():
-            blocks.append(_episode_rows(stored.open(schema), leaves))
-    return np.concatenate(blocks)
+def _read_rows(recipe: PackedRecipe, leaves: list[Leaf], task: Task) -> _TaskRows:
+    receipt = Receipt.for_task(task)
+    blocks = [rows for _, rows in recipe.open().convert(task, receipt, partial(_episode_rows, leaves))]
+    nothing = np.empty((0, sum(map(width, leaves))), np.float32)
+    return _TaskRows(np.concatenate([nothing, *blocks]), len(blocks), receipt)
 
 
-def _episode_rows(episode: Episode, leaves: list[Leaf]) -> np.ndarray:
-    steps, parts = episode.num_steps, []
+def _episode_rows(leaves: list[Leaf], episode: Episode) -> np.ndarray:
+    parts = []
     for leaf in leaves:
-        values = np.asarray(episode.column(leaf).flat_values())
-        if len(values) != steps:
-            raise DataError(f"{leaf.key} has {len(values)} steps, but the episode has {steps}")
-        part = values.reshape(steps, _width([leaf])).astype(np.promote_types(leaf.dtype, np.float32))
+        part = read_matrix(episode, leaf)
         for step, position in np.argwhere(~np.isfinite(part))[:1]:
-            raise DataError(
-                f"step {step}, key {leaf.key}: it holds {part[step, position]}, which would spoil the "
-                "statistics; drop such episodes with filter_episodes"
+            raise RldsModError(
+                f"In split {episode.split}, episode {episode.index}: step {step}, key {leaf.key}: it holds "
+                f"{part[step, position]}, which would spoil the statistics. To leave such episodes out, add "
+                f'this to --mods: filter_episodes(key="{leaf.key}", min=-1e38, max=1e38, step="all")'
             )
-        parts.append(part)
+        parts.append(part.astype(np.promote_types(part.dtype, np.float32)))
     return np.hstack(parts)

@@ -64,6 +64,35 @@ def test_all_splits_by_default_with_any_number_of_workers(stats, robot, tmp_path
     assert_equals_numpy(stats(robot, "--splits=val")[0]["action"], [step["action"] for step in steps[36:]])
 
 
+def test_mods_plugins_and_slices_in_workers(stats, robot, tmp_path):
+    (tmp_path / "double.py").write_text(
+        "from rlds_dataset_mod.mod_functions import TFDS_MOD_FUNCTIONS\n"
+        "from rlds_dataset_mod.mods import EpisodeMod\n"
+        "class Double(EpisodeMod):\n"
+        "    def edit(self, episode):\n"
+        "        episode['action'] = 2 * episode['action']\n"
+        "TFDS_MOD_FUNCTIONS['double'] = Double\n"
+    )
+    mods = 'filter_success, trim_steps(first=1), double, concat_features([0, "state"], "state")'
+    flags = [f"--plugin={tmp_path}/double.py", "--splits=train[50%:]", "--n_workers=2"]
+    found, _ = stats(robot, f"--mods={mods}", *flags)
+    kept = [episode for episode in read_episodes(robot, "train[50%:]") if episode["success"]]
+    steps = [step for episode in kept for step in episode["steps"][1:]]
+    assert (found["num_transitions"], found["num_trajectories"]) == (8, 4)
+    assert_equals_numpy(found["action"], [2 * step["action"] for step in steps])
+    assert_equals_numpy(found["proprio"], [[0, *step["observation"]["state"]] for step in steps])
+    assert "no steps to describe" in stats(robot, "--mods=filter_length(min_steps=9)")[1]
+
+
+def test_a_run_says_what_it_describes_beside_the_json(robot, capsys):
+    for flags, values in (([], "the stored values"), (["--mods=drop_idle_steps"], "after drop_idle_steps")):
+        assert main(["stats", str(robot), "--n_workers=1", "--proprio=state,action", *flags]) == 0
+        printed = capsys.readouterr()
+        assert json.loads(printed.out)["num_trajectories"] == 15
+        assert f"{values}, in train, val" in printed.err
+        assert "proprio: steps/observation/state (2 numbers), then steps/action (3 numbers)" in printed.err
+
+
 def test_parts_are_joined_in_the_order_given(stats, dict_actions):
     found, _ = stats(dict_actions, "--action=world,open,mode", "--proprio=joints")
     steps = steps_of(dict_actions, "train")
@@ -83,7 +112,7 @@ def test_without_a_state_proprio_is_zeros_as_in_openvla(stats, dict_actions):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ([], "--action=action/mode,action/open,action/world"),
+        ([], "--action=FIRST,SECOND or join them"),
         (["--action=wrld"], "Did you mean world?"),
         (["--action=world", "--proprio=note"], "steps/observation/note is Tensor((), string)"),
         (["--action=world", "--splits=test"], "has no split 'test'"),
@@ -100,6 +129,9 @@ def test_a_nan_is_named_and_not_written(stats, tmp_path):
     _, error = stats(folder, f"--out={tmp_path}/stats.json")
     assert "episode 1: step 1, key steps/action: it holds nan" in error
     assert not (tmp_path / "stats.json").exists()
+    assert "damage" not in stats(folder, "--on_error=skip")[1].lower().replace(str(tmp_path), "")
+    found, _ = stats(folder, f"--mods={error.partition('add this to --mods: ')[2]}")
+    assert (found["num_trajectories"], found["action"]["mean"]) == (1, [1.5])
 
 
 def test_missing_and_damaged_shards(stats, robot_copy):
@@ -109,6 +141,8 @@ def test_missing_and_damaged_shards(stats, robot_copy):
     assert stats(robot_copy, "--allow_missing_shards")[0]["num_trajectories"] == 11
     shards[1].write_bytes(shards[1].read_bytes()[:-1])
     assert f"{shards[1]}, episode 7: record 3" in stats(robot_copy, "--allow_missing_shards")[1]
+    found, warning = stats(robot_copy, "--allow_missing_shards", "--on_error=skip")
+    assert found["num_trajectories"] == 10 and "left out 1 damaged episode: train 7" in warning
 
 
 def test_the_file_never_lands_in_the_source(stats, robot_copy, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Literal
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.mods.bases import EpisodeMod
 from rlds_dataset_mod.mods.builtin.vectors import find_vector, indexes_in, read_matrix, width, write_matrix
-from rlds_dataset_mod.mods.contract import NumpyMod, Tally
 
 # OpenVLA's thresholds.
 _OPEN_ABOVE, _CLOSED_BELOW, _COMMAND_ABOVE = 0.95, 0.05, 0.1
@@ -41,7 +42,7 @@ _OPERATIONS = {
 }
 
 
-class MapGripper(NumpyMod):
+class MapGripper(EpisodeMod):
     """Changes the gripper's convention in element `index` of a vector."""
 
     _depends_on_image_sizes = False
@@ -59,20 +60,19 @@ class MapGripper(NumpyMod):
         indexes_in([self._index], width(self._leaf), self._leaf.key)
         return schema
 
-    def _process(self, episode: Episode, tally: Tally) -> bool:
+    def edit(self, episode: Episode) -> None:
         matrix = read_matrix(episode, self._leaf)
         if len(matrix):
             values = matrix[:, self._index]
             if self._op == "invert":
-                tally[_OUT_OF_RANGE] += bool((values < -_CLOSED_BELOW).any())
+                episode.count(_OUT_OF_RANGE, bool((values < -_CLOSED_BELOW).any()))
             matrix[:, self._index] = _OPERATIONS[self._op](values)
             write_matrix(episode, self._leaf, matrix)
-        return True
 
-    def _final_warnings(self, tally: Tally) -> list[str]:
-        if not tally[_OUT_OF_RANGE]:
+    def final_warnings(self, counts: Counter[str]) -> list[str]:
+        if not counts[_OUT_OF_RANGE]:
             return []
         return [
-            f"the gripper was negative in {counted(tally[_OUT_OF_RANGE], 'episode')}, so invert gave values "
+            f"the gripper was negative in {counted(counts[_OUT_OF_RANGE], 'episode')}, so invert gave values "
             'above 1. For a gripper from -1 to 1, use "negate", or "clip" first.'
         ]

@@ -66,7 +66,7 @@ class Normalize(EpisodeMod):
         except (ValueError, RecursionError) as error:
             raise RldsModError(f"{self._file} is not valid JSON: {error}.") from None
 
-    def _inputs(self) -> object:
+    def external_inputs(self) -> object:
         return self._digest
 
     def prepare(self, schema: Schema) -> Schema:
@@ -111,7 +111,7 @@ class Normalize(EpisodeMod):
             indexes = indexes_in(self._dims, count, keys)
         else:
             indexes = np.flatnonzero(numbers("mask") if "mask" in section else np.ones(count)).tolist()
-        self._notes.append(f"scaling dimensions {listed(indexes)} of {keys} by {name} in {self._file.name}.")
+        self.note(f"scaling dimensions {listed(indexes)} of {keys} by {name} in {self._file.name}.")
         return _Scaling(leaves, indexes, centre[indexes], spread[indexes], is_constant[indexes])
 
     def _find_section(self, name: str) -> dict[str, Any]:

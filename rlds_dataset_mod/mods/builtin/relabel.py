@@ -21,7 +21,7 @@ _USUAL_KEYS = ("language_instruction", "natural_language_instruction")
 _LANGUAGE_EMBEDDING = re.compile(r"(?=.*embed).*(lang|instruction|text|task)", re.IGNORECASE)
 # Spreadsheets and pandas write 7 as 007 or 7.0.
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,20})([.,]0{1,2})?")
-# Keys of the tally. The last two are followed by the value that was looked up.
+# Keys of the tally. The last two are followed by the value that was looked up. Receipts store them.
 _CHANGED, _PARTLY_CHANGED, _SAME, _UNMATCHED = "matched", "partly", "same", "unmatched"
 _USED, _MISSED = "used:", "missed:"
 _EXAMPLES = 5
@@ -44,7 +44,7 @@ class RelabelLanguage(NumpyMod):
         # Read here and only here, so that workers need no file and all of them see the same labels.
         self._table = read_label_table(self._file, encoding, match, key, column)
 
-    def _inputs(self) -> object:
+    def external_inputs(self) -> object:
         return self._table.digest
 
     def _method(self) -> str | None:
@@ -62,7 +62,7 @@ class RelabelLanguage(NumpyMod):
         left_out = self._table.above_header if self._follows_first_release else ()
         labels = {value: label for value, label in self._table.labels.items() if value not in left_out}
         self._labels = labels if lookup.is_text else self._by_number(labels, lookup)
-        self._notes.append(self._table.choice)
+        self.note(self._table.choice)
         if left_out:
             self.warn(
                 f"the job was begun by release 0.1.0, which ignores the rows above the header: "

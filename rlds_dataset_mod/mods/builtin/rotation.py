@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
 from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.mods.bases import EpisodeMod
 from rlds_dataset_mod.mods.builtin.rotation_forms import rotation_form
 from rlds_dataset_mod.mods.builtin.vectors import find_vector, read_matrix, width, write_matrix
-from rlds_dataset_mod.mods.contract import NumpyMod, Tally
 
 _IMPLAUSIBLE = "implausible"
 _LENGTH_TOLERANCE = 0.05
 
 
-class ConvertRotation(NumpyMod):
+class ConvertRotation(EpisodeMod):
     """Rewrites the rotation that begins at element `start` of a vector, from the form `old` to `new`."""
 
     _depends_on_image_sizes = False
@@ -39,7 +41,7 @@ class ConvertRotation(NumpyMod):
         self._converted = leaf.replace(shape=(width(leaf) - self._old.width + self._new.width,))
         return schema.replace(self._converted)
 
-    def _process(self, episode: Episode, tally: Tally) -> bool:
+    def edit(self, episode: Episode) -> None:
         matrix = read_matrix(episode, self._leaf).astype(np.float64)
         before, rotations, after = np.hsplit(matrix, [self._start, self._start + self._old.width])
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -52,9 +54,8 @@ class ConvertRotation(NumpyMod):
                 f"step {step} of {self._leaf.key} holds {rotations[step].tolist()}, which is no rotation in "
                 f"{self._old_name}. Check start, or drop such steps first."
             )
-        tally[_IMPLAUSIBLE] += self._is_implausible(rotations)
+        episode.count(_IMPLAUSIBLE, self._is_implausible(rotations))
         write_matrix(episode, self._converted, np.hstack([before, converted, after]))
-        return True
 
     def _is_implausible(self, rotations: np.ndarray) -> bool:
         """Whether the values suggest a wrong `start`, or degrees."""
@@ -63,14 +64,12 @@ class ConvertRotation(NumpyMod):
         lengths = np.linalg.norm(rotations.reshape(-1, 4 if self._old.width == 4 else 3), axis=1)
         return bool((np.abs(lengths - 1) > _LENGTH_TOLERANCE).any())
 
-    def _final_warnings(self, tally: Tally) -> list[str]:
-        if not tally[_IMPLAUSIBLE]:
+    def final_warnings(self, counts: Counter[str]) -> list[str]:
+        if not counts[_IMPLAUSIBLE]:
             return []
         doubt = (
             "angles beyond a full turn. They were read as radians"
             if self._old.width == 3
             else "rotations that are not of unit length. They were scaled"
         )
-        return [
-            f"in {counted(tally[_IMPLAUSIBLE], 'episode')}, {self._leaf.key} has {doubt}; check start."
-        ]
+        return [f"in {counted(counts[_IMPLAUSIBLE], 'episode')}, {self._leaf.key} has {doubt}; check start."]

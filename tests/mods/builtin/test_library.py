@@ -1,5 +1,7 @@
 """The built-in mods other than the resize, read back with stock TFDS."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -180,6 +182,38 @@ def test_step_filters_keep_every_column_aligned(mixed, modify, mods, choose):
     )
 
 
+@pytest.fixture(scope="module")
+def ends_idle(tmp_path_factory):
+    """Six steps, the last two idle. Only the last has a reward, in even episodes. None sets is_last."""
+
+    def step(number, t):
+        action, reward = np.float32([t < 4, 0, 1]), float(t == 5 and number % 2 == 0)
+        return {"action": action, "reward": reward, "is_last": False}
+
+    features = rlds_features({"time": np.int64}, {"reward": np.float32})
+    episodes = [rlds_episode(n, [{"time": t} for t in range(6)], partial(step, n)) for n in range(4)]
+    return write_dataset(tmp_path_factory.mktemp("idle"), features, {"train": episodes})
+
+
+@pytest.mark.parametrize(
+    "call", ["drop_idle_steps(", "trim_steps(last=2,", "subsample_steps(3,", "delta_actions('time', [0],"]
+)
+def test_a_success_on_a_dropped_step_is_carried_or_warned_of(ends_idle, modify, capsys, call):
+    modify(ends_idle, f"{call})")
+    assert "dropped 4 terminal steps and 2 steps with a reward" in capsys.readouterr().err
+    episodes = read_episodes(modify(ends_idle, f"{call} carry=True), filter_success(key='reward')"))
+    assert "Warning" not in capsys.readouterr().err
+    assert [episode["id"] for episode in episodes] == [0, 2]
+    for key in ("reward", "is_terminal", "is_last"):
+        values = [step[key] for step in episodes[0]["steps"]]
+        assert values == [0] * (len(values) - 1) + [1]
+
+
+def test_is_last_is_set_in_episodes_that_lose_no_step(ends_idle, modify):
+    for episode in read_episodes(modify(ends_idle, "drop_idle_steps(threshold=0)")):
+        assert [step["is_last"] for step in episode["steps"]] == [False] * 5 + [True]
+
+
 def test_idle_steps_are_dropped_without_being_decoded(tmp_path, modify):
     actions = [(0, 0, 1), (1, 0, 1), (0, 5e-5, 1), (0, 0, -1), (0, 0, -1), (0, 2e-4, -1)]
     idle = [0, 2, 4]
@@ -255,6 +289,9 @@ def test_refusals(mixed, modify, tmp_path, mods, message):
         "filter_success, filter_length(2), filter_episodes('file_path', matches='success')",
         "sample_episodes(every=1), add_episode_id, drop_idle_steps(threshold=3),"
         "trim_steps(1), subsample_steps(2)",
+        "map_gripper('invert'), convert_rotation('action', 0, 'euler_xyz', 'axis_angle'),"
+        "concat_features(['action', 'reward', 1], 'action'), cast_features('action', 'float32'),"
+        "delta_actions('action', [0]), add_constant('steps/robot', 'arm')",
         "drop_features('a/b'), rename_feature('kind', 'class'), compress_tensors",
     ],
 )
