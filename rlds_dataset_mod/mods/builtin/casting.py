@@ -57,7 +57,9 @@ class CastFeatures(EpisodeMod):
         return alike
 
     def _output_of(self, leaf: Leaf) -> Leaf:
-        encoding = leaf.encoding if leaf.is_blob else encoding_for(self._dtype, [leaf])
+        # Plain values where they will do, because dlimp-based loaders do not decode "bytes".
+        keeps_encoding = leaf.encoding == "zlib" or (leaf.is_blob and None in leaf.shape)
+        encoding = leaf.encoding if keeps_encoding else encoding_for(self._dtype, [leaf])
         return leaf.replace(dtype=self._dtype, encoding=encoding, labels=None)
 
     def edit(self, episode: Episode) -> None:
