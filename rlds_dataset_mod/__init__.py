@@ -8,11 +8,25 @@ from typing import TYPE_CHECKING, Any
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError
 
 if TYPE_CHECKING:
+    from rlds_dataset_mod.api.convert import convert_dataset
+    from rlds_dataset_mod.api.merge import merge_datasets
     from rlds_dataset_mod.api.modify import modify_dataset
+    from rlds_dataset_mod.api.read import open_dataset
+    from rlds_dataset_mod.api.write import write_dataset
     from rlds_dataset_mod.engine.summary import Summary
 
 __version__ = "0.2.0"
-__all__ = ["DataError", "ModError", "RldsModError", "Summary", "modify_dataset"]
+__all__ = [
+    "DataError",
+    "ModError",
+    "RldsModError",
+    "Summary",
+    "convert_dataset",
+    "merge_datasets",
+    "modify_dataset",
+    "open_dataset",
+    "write_dataset",
+]
 
 # Imported on first use, so that `--help` and the record readers do not load the engine.
 _HOMES = {

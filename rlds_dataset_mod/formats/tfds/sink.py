@@ -24,6 +24,7 @@ from rlds_dataset_mod.formats.tfds.metadata import (
     lasting_info,
     shard_name,
 )
+from rlds_dataset_mod.formats.tfds.source import TfdsSource
 from rlds_dataset_mod.records.framing import FRAMING_BYTES, Buffer, write_record
 from rlds_dataset_mod.storage import PARALLEL_REQUESTS, Location
 from rlds_dataset_mod.storage.json_files import dump_json
@@ -64,6 +65,17 @@ class TfdsSink(Sink):
         if source.info.get("disableShuffling") and schema.is_rlds:
             sink.notes.append(
                 "The output keeps the order, but not the flag disableShuffling, which dlimp cannot read."
+            )
+        as_bytes = [
+            key
+            for key, leaf in schema.leaves.items()
+            if leaf.per_step and (leaf.dtype, leaf.encoding) == ("float64", "bytes")
+        ]
+        if as_bytes and not isinstance(source, TfdsSource):
+            sink.warnings.append(
+                f"float64 is stored as raw bytes, which keeps every digit: {listed(as_bytes, 6)}. TFDS "
+                "decodes those, but the loader of Octo and OpenVLA (dlimp) does not: for it, add the mod "
+                "cast_features('*', 'float32')."
             )
         return sink
 
