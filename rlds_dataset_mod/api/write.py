@@ -87,9 +87,11 @@ def _by_split(episodes: Any) -> dict[str, Iterable[Any]]:
 def _for_a_stream(options: Options) -> Options:
     from rlds_dataset_mod.jobs.write_stream import refuse_second_looks
 
-    for option in ("val_fraction", "executor", "num_jobs", "devices"):
+    for option in ("val_fraction", "shuffle", "executor", "num_jobs", "devices"):
         if getattr(options, option) != getattr(Options(), option):
             refuse_second_looks(option)
+    if options.dropped and options.dry_run:
+        refuse_second_looks("dropped with dry_run")
     if any("[" in split for split in options.splits):
         refuse_second_looks("A slice of a split")
     return dataclasses.replace(options, n_workers=1)

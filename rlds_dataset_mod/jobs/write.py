@@ -104,7 +104,10 @@ def plan_write(
         fetches = {split: [_Loaded(load, item, overrides) for item in items[split]] for split in items}
     else:
         origin = "an iterator" if request.is_stream else "a list"
-        iterators = {split: _given(episodes, overrides, request.is_stream) for split, episodes in request.splits.items()}
+        iterators = {
+            split: _given(episodes, overrides, request.is_stream)
+            for split, episodes in request.splits.items()
+        }
         if request.is_stream:
             fetches = _first_episodes(iterators, options)
         else:
