@@ -17,6 +17,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """Older releases of TFDS would ask Google's bucket about the dataset."""
+
+
 def _episodes(source: Path, instruction: str) -> Iterator[dict[str, Any]]:
     for path in sorted(source.glob("*.hdf5")):
         with h5py.File(path) as file:
@@ -69,7 +74,7 @@ def main(source: Path, target_dir: str, instruction: str) -> None:
 
         def _info(self) -> Any:
             features = tfds.features.FeaturesDict(_feature(next(_episodes(source, instruction))))
-            return tfds.core.DatasetInfo(builder=self, features=features)
+            return _LocalInfo(builder=self, features=features)
 
         def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
             return {"train": self._generate_examples()}
@@ -77,12 +82,8 @@ def main(source: Path, target_dir: str, instruction: str) -> None:
         def _generate_examples(self) -> Iterator[tuple[int, Any]]:
             yield from enumerate(_episodes(source, instruction))
 
-    # Older releases of TFDS ask Google's bucket about a dataset whose folder does not exist yet.
-    Path(target_dir, "recordings", "1.0.0").mkdir(parents=True)
     config = tfds.download.DownloadConfig(try_download_gcs=False)
-    builder = Recordings(data_dir=target_dir)
-    Path(builder.data_dir).rmdir()
-    builder.download_and_prepare(download_config=config)
+    Recordings(data_dir=target_dir).download_and_prepare(download_config=config)
 
 
 if __name__ == "__main__":
