@@ -72,12 +72,6 @@ def infer(recording: Recording, overrides: Overrides) -> Inferred:
         {path: _feature(path, recording[path], overrides.settings_for(path)) for path in paths}
     )
     guessed = [f.leaf for path, f in inferred.features.items() if not overrides.settings_for(path)]
-    if exact := [leaf.key for leaf in guessed if leaf.dtype == _FLOAT64 and leaf.per_step]:
-        inferred.warnings.append(
-            f"float64 is stored as raw bytes, which keeps every digit: {listed(exact, 6)}. TFDS decodes "
-            "those, but the loader of Octo and OpenVLA (dlimp) does not: for it, add the mod "
-            "cast_features('*', 'float32')."
-        )
     if floats := [leaf.key for leaf in guessed if leaf.dtype.kind == "f" and _is_float_picture(leaf.shape)]:
         inferred.warnings.append(
             f"these have the shape of colour pictures but hold floats, so they stay tensors, many times the "
