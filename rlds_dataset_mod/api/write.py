@@ -62,9 +62,17 @@ def write_dataset(
             features=features,
             is_stream=is_stream,
         )
-        return plan_write(request, target_dir, mods, run_options, console, format_options, threads)
+        job = plan_write(request, target_dir, mods, run_options, console, format_options, threads)
+        if not job.stream:
+            return job
+        if run_options.preview:
+            from rlds_dataset_mod.reports.trial import write_preview
 
-    return run_or_try(plan, run_options)
+            write_preview(job, run_options.preview, console)
+        return dataclasses.replace(job, spans=[])  # The stream gives those episodes too.
+
+    is_streamed = is_stream and not run_options.dry_run
+    return run_or_try(plan, dataclasses.replace(run_options, preview=None) if is_streamed else run_options)
 
 
 def _by_split(episodes: Any) -> dict[str, Iterable[Any]]:

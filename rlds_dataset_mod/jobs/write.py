@@ -86,7 +86,7 @@ def plan_write(
     format_options: FormatOptions,
     threads: int,
 ) -> Job:
-    """`threads` may encode frames where the episodes cannot be shared among workers."""
+    """For a stream, the job's spans are the episodes read so far, and `threads` encode the frames."""
     _check_names(request)
     overrides = Overrides.parse(request.features)
     plugins, chosen = load_plugins(target_dir, options), choose_mods(mods)
@@ -148,7 +148,7 @@ def plan_write(
     }
     is_sequential = bool(job.identity.get("sequential"))
     stream = Stream(rest, inferred.features, None if is_sequential else first_size, threads, console)
-    return dataclasses.replace(job, spans=[], stream=stream.run)
+    return dataclasses.replace(job, stream=stream.run)
 
 
 def _check_names(request: WriteRequest) -> None:

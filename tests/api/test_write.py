@@ -39,6 +39,7 @@ def test_every_kind_of_value_comes_back(tmp_path, capsys):
         "pose": random.normal(size=(4, 4)),
         "half": np.float16([0.1, 2]),
         "count": np.uint32(4_000_000_000),
+        "nothing": [],
         "nested": [[1, 2], [3, 4]],
         "seg_image": photo(20, 24),
         "mask": random.random((40, 40)) > 0.5,
@@ -115,6 +116,7 @@ def test_features_overrule_the_inference(tmp_path):
         ({"x": [1, 2, 3]}, {"x": "one"}, "key steps/x: its dtype is string"),
         ({"x": [1, 2, 3]}, {"x": [1, 2]}, "key steps/x: it has 2 steps where other keys have 3"),
         ({"x": [1, 2, 3]}, {"x": [1, None, 3]}, "step 1, key steps/x: the value is None"),
+        ({"x": [[1]] * 3}, {"x": [[10**30]] * 3}, "step 0, key steps/x: .* which RLDS cannot hold"),
         ({"x": [1, 2, 3]}, {}, "key steps/x: the first episode has it"),
         ({}, {"x": [1, 2, 3]}, "it has steps/x, which the first episode lacks"),
         ({"o": [{"a": 1}] * 3}, {"o": [{"a": 1}, {}, {}]}, "step 1 lacks steps/o/a"),
@@ -202,6 +204,17 @@ def test_a_generator_is_never_already_done_and_its_failure_leaves_the_old_datase
     assert folder_bytes(folder) == before and os.listdir(tmp_path / "robot") == ["1.0.0"]
     assert write(episodes(9), tmp_path, dry_run=True).status == "dry_run"
     assert ids(write(episodes(9), tmp_path, overwrite=True, max_episodes=4).path) == [0, 1, 2, 3]
+
+
+def test_a_generator_can_be_previewed_and_written_as_lerobot(tmp_path):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    pytest.importorskip("av")
+    frames = {"observation/image": [photo(32, 32)] * 3, "language_instruction": "wave"}
+    episodes = (episode(number, **frames) for number in range(2))
+    summary = write(episodes, tmp_path, to="lerobot", fps=10, mods="flip_images", preview=tmp_path / "p.png")
+    rows = parquet.read_table(f"{summary.path}/data/chunk-000").to_pydict()
+    assert rows["action"] == [[0, 0]] * 3 + [[1, 1]] * 3 and rows["timestamp"][2] == np.float32(0.2)
+    assert Image.open(tmp_path / "p.png").format == "PNG"
 
 
 def test_a_list_is_done_only_while_its_values_are_the_same(tmp_path):

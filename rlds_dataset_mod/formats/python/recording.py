@@ -175,7 +175,9 @@ def _convert(value: Any, path: Path) -> np.ndarray:
     array = np.array(np.asarray(value), order="C")
     if array.dtype.kind in "biuf" and array.itemsize <= 8:
         return array.astype(array.dtype.newbyteorder("="), copy=False)
-    if array.dtype.kind in "SUT" or (array.dtype == STRING and array[()] is not value and array.ndim):
+    if array.dtype.kind in "SUT" or (
+        array.dtype == STRING and array.ndim and not isinstance(value, list | tuple)
+    ):
         return _convert(array.tolist(), path)
     if array.dtype == STRING and isinstance(array[()], str | bytes):
         return _convert(array[()], path)
