@@ -58,7 +58,9 @@ def write_droid(data_dir):
         "action_dict": {"cartesian_velocity": 6, "cartesian_position": 6, "gripper_position": 1},
         "observation": {"cartesian_position": 6, "gripper_position": 1},
     }
-    features = {name: {key: _vector(n, np.float64) for key, n in part.items()} for name, part in widths.items()}
+    features = {
+        name: {key: _vector(n, np.float64) for key, n in part.items()} for name, part in widths.items()
+    }
     features |= {"action": _vector(7, np.float64), "language_instruction": F.Text()}
 
     def step():

@@ -70,9 +70,13 @@ def test_libero(tmp_path):
     assert_describes("libero_stats.json", actions, proprio)
 
 
-def bridge_reference(episode):
+def vectors(example, key):
+    return np.float32(example[f"steps/{key}"].float_list.value).reshape(-1, 7)
+
+
+def bridge_reference(example):
     """The actions and proprioception that OpenVLA trains on."""
-    states, grippers = stacked(episode, "observation", "state"), stacked(episode, "action")[:, 6]
+    states, grippers = vectors(example, "observation/state"), vectors(example, "action")[:, 6]
     actions = []
     for step in range(1, len(states) - 1):
         decided = [round(value) for value in grippers[step:] if not 0.05 <= value <= 0.95]
@@ -82,13 +86,14 @@ def bridge_reference(episode):
 
 def check_bridge(source):
     run_examples("recipes.md", "Bridge")
-    episodes = [*read_episodes(source), *read_episodes(source, "val")]
-    assert_describes("bridge_stats.json", *zip(*map(bridge_reference, episodes), strict=True))
+    examples = [*read_examples(source), *read_examples(source, "val")]
+    assert_describes("bridge_stats.json", *zip(*map(bridge_reference, examples), strict=True))
     low, high = (np.array(read_json("bridge_stats.json")["action"][name][:6]) for name in ("q01", "q99"))
-    expected = bridge_reference(next(e for e in episodes if e["steps"][0]["language_instruction"]))[0]
+    labelled = (e for e in examples if e["steps/language_instruction"].bytes_list.value[0])
+    expected = bridge_reference(next(labelled))[0]
     expected[:, :6] = np.clip(2 * (expected[:, :6] - low) / (high - low) - 1, -1, 1)
     (output,) = source.parents[2].glob("standard/*/1.0.0")
-    np.testing.assert_allclose(stacked(read_episodes(output)[0], "action"), expected, atol=1e-6)
+    np.testing.assert_allclose(vectors(read_examples(output)[0], "action"), expected, atol=1e-6)
 
 
 def test_bridge(tmp_path):
@@ -109,9 +114,13 @@ def test_droid(tmp_path):
     assert first_steps[0]["action"].dtype == np.float32
     actions, proprio = [], []
     for episode in successes:
-        velocity, gripper = (stacked(episode, "action_dict", k) for k in ("cartesian_velocity", "gripper_position"))
+        velocity, gripper = (
+            stacked(episode, "action_dict", k) for k in ("cartesian_velocity", "gripper_position")
+        )
         actions.append(np.c_[velocity, 1 - gripper])
-        proprio.append(np.hstack([stacked(episode, "observation", f"{k}_position") for k in ("cartesian", "gripper")]))
+        proprio.append(
+            np.hstack([stacked(episode, "observation", f"{k}_position") for k in ("cartesian", "gripper")])
+        )
     assert_describes("droid_stats.json", actions, proprio)
 
 
@@ -143,5 +152,7 @@ def test_the_pages_on_the_demo_dataset(tmp_path):
 
 def test_the_index_names_every_mod():
     index = (REPOSITORY / "docs/mods.md").read_text().split("## Index")[1].split("\n\n")[1]
-    built_in = {name for name, mod in TFDS_MOD_FUNCTIONS.items() if ".builtin." in inspect.getmodule(mod).__name__}
+    built_in = {
+        name for name, mod in TFDS_MOD_FUNCTIONS.items() if ".builtin." in inspect.getmodule(mod).__name__
+    }
     assert set(re.findall(r"`(\w+)`", index)) == built_in
