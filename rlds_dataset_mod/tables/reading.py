@@ -78,4 +78,4 @@ def _parquet_rows(data: bytes) -> list[Row]:
     except (pyarrow.ArrowInvalid, OSError) as error:
         raise RldsModError(f"it is not a readable parquet file ({error})") from None
     rows = [Row(f"row {number}", list(cells)) for number, cells in enumerate(zip(*columns, strict=True), 1)]
-    return [Row("its names", list(table.column_names), is_header=True), *(row for row in rows if row.filled)]
+    return [Row("the names", list(table.column_names), is_header=True), *(row for row in rows if row.filled)]

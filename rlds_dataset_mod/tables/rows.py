@@ -15,7 +15,7 @@ from rlds_dataset_mod.tables.formulas import unguard
 
 _SEPARATORS = "\t;,|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
-_OUTER_NAME = "(key)"  # Heads the outer names of {"a": {...}, "b": {...}}.
+_OUTER_NAME = "(outer name)"  # Heads the outer names of {"a": {...}, "b": {...}}.
 _JSON_SPACE = re.compile(r"\s*")
 
 
@@ -105,7 +105,7 @@ def _json_rows(text: str, has_one_a_line: bool) -> list[Row]:
     if not isinstance(content, list) or not all(isinstance(item, list) for item in content):
         raise RldsModError('it should hold {"old": "new", ...}, or a list of pairs or of objects')
     names = list(dict.fromkeys(name for item in content if isinstance(item, _Pairs) for name, _ in item))
-    rows = [Row("its names", list(names), is_header=True)]
+    rows = [Row("the names", list(names), is_header=True)]
     for number, item in enumerate(content, 1):
         cells = list(map(dict(item).get, names)) if isinstance(item, _Pairs) else item
         rows.append(Row(f"entry {number}", _cells(f"entry {number}", cells)))

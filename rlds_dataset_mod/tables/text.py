@@ -13,6 +13,8 @@ _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # Almost any short text is also valid as unmarked UTF-16, so these are offered only where a zero byte is.
 _WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+# The library's default suits prose, and refuses some tables of paths, units and short labels.
+_MAX_MESS = 1.0
 
 
 def read_file(file: Location) -> bytes:
@@ -47,9 +49,8 @@ def decode_text(
         raise RldsModError("it is a workbook or an archive; save the sheet as CSV")
     if data and (failed_download := describe_failed_download(data[:256])):
         raise RldsModError(f"it {failed_download}")
-    matches = from_bytes(
-        data, cp_isolation=_WIDE_ENCODINGS if b"\0" in data else _ENCODINGS, preemptive_behaviour=False
-    )
+    encodings = _WIDE_ENCODINGS if b"\0" in data else _ENCODINGS
+    matches = from_bytes(data, cp_isolation=encodings, threshold=_MAX_MESS, preemptive_behaviour=False)
     match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     warning = None
     if encoding and not (match is not None and match.bom):

@@ -60,6 +60,7 @@ def test_text_that_is_not_unicode_warns_or_is_refused(tmp_path, capsys):
     file.write_bytes("a\r\nöffne die Tür\r\n".encode("cp1252"))
     assert read_text(file) == "a\nöffne die Tür\n"
     assert "Windows-1252. If 'öffne die Tür' looks wrong" in capsys.readouterr().err
+    assert decode_text("“x” 007 déjà 5€,déjà blå\n".encode("cp1252"))[0] == "“x” 007 déjà 5€,déjà blå\n"
     file.write_bytes("a,拿起\n".encode("gbk"))
     with pytest.raises(RldsModError, match=r"a\.txt: it is not Unicode"):
         read_text(file)

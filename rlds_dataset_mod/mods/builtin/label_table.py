@@ -58,17 +58,15 @@ def _label_table(table: Table, match: str, key: str, column: str | None) -> Labe
         if column is not None:
             raise RldsModError(f"it has no header with a column {column!r}")
         columns = _first_two_columns(body)
-        choice = (
-            f"has no header: looking up column {columns.lookup + 1}, labels from column {columns.label + 1}"
-        )
+        choice = f"looking up column {columns.lookup + 1} and taking labels from column {columns.label + 1}"
     else:
         start = body.index(header)
         above = [row for row in body[:start] if row.filled > 1]  # A title fills one cell.
         body = [row for row in body[start + 1 :] if row.cells != header.cells]  # Joined files repeat it.
         columns = _named_columns(header, body, match, key, column)
         choice = (
-            f"is headed by {header.where}: looking up {_name(header, columns.lookup)}, "
-            f"labels from {_name(header, columns.label)}"
+            f"looking up {_name(header, columns.lookup)} and taking labels from "
+            f"{_name(header, columns.label)}" + f" (the header is {header.where})" * (not header.is_header)
         )
         if columns.rivals:
             warnings.append(
@@ -86,7 +84,7 @@ def _label_table(table: Table, match: str, key: str, column: str | None) -> Labe
     if not labels:
         raise _no_rows()
     warnings = [*table.warnings, *(f"{table.file}: {warning}." for warning in warnings)]
-    return LabelTable(labels, only_above, table.digest, f"{table.file.name} {choice}.", warnings)
+    return LabelTable(labels, only_above, table.digest, f"in {table.file.name}, {choice}.", warnings)
 
 
 def _labels(rows: list[Row], columns: _Columns) -> dict[str, str]:

@@ -106,7 +106,7 @@ def test_the_columns_are_named_and_only_real_changes_count(robot, modify, table,
     file = table("id,instruction,corrected_instruction\n1,task 1,wave\n2,task 2,task 2\n")
     modify(robot, [RelabelLanguage(file, match="id")], splits="train")
     printed = capsys.readouterr()
-    assert "looking up 'id', labels from 'instruction'" in printed.out
+    assert "looking up 'id' and taking labels from 'instruction'" in printed.out
     assert "relabelled 0 episodes; 2 had the new text already; 10 matched no row" in printed.out
     assert "not from 'corrected_instruction'; choose with column=" in printed.err
     assert "no instruction changed" in printed.err
@@ -145,7 +145,7 @@ def test_a_guessed_column_warns_of_the_others(table):
 def test_rows_above_what_looks_like_a_header_are_used_or_reported(robot, modify, table, capsys):
     mod = RelabelLanguage(table("task 0,a\ntask 1,b\ntask,instruction\ntask 2,c\n"))
     assert [steps[0] for steps in texts(modify(robot, [mod]))[:4]] == ["a", "b", "c", "task 3"]
-    assert "is headed by line 3" in capsys.readouterr().out
+    assert "the header is line 3" in capsys.readouterr().out
     assert mod._method()
     mod._follows_first_release = True
     assert [steps[0] for steps in texts(modify(robot, [mod]))[:3]] == ["task 0", "task 1", "c"]
