@@ -13,8 +13,8 @@ _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 # Almost any short text is also valid as unmarked UTF-16, so these are offered only where a zero byte is.
 _WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-# The library's default suits prose, and refuses some tables of paths, units and short labels.
-_MAX_MESS = 1.0
+# The default suits prose, and refuses some tables of paths and units. Text in GBK mostly scores above this.
+_MAX_MESS = 0.75
 
 
 def read_file(file: Location) -> bytes:

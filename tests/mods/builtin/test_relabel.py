@@ -197,7 +197,7 @@ def test_guesses_and_blank_labels_are_announced(table):
         ("a.csv", "a,b\n\na,c\n", "line 1 and line 3 give 'a' different labels"),
         ("a.csv", "a,b;c\n", "add a first line such as sep=;"),
         ("a.csv", "id,first,second\n1,a,b\n", "which of the columns 'first', 'second'"),
-        ("a.csv", "a,b\nc,拿起\n".encode("gbk"), 'as in encoding="gbk"'),
+        ("a.csv", "a,b\nc,拿起红色的方块\n".encode("gbk"), 'as in encoding="gbk"'),
         ("a.xlsx", b"PK\x03\x04", "save the sheet as CSV"),
         ("a.json", '{"a": "b", "a": "c"}', "entry 1 and entry 2"),
         ("a.json", '{"a": ["b", "c"]}', "where one text is needed"),
