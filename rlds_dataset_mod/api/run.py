@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.console import Console, warnings_sent_to
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.summary import Summary
 from rlds_dataset_mod.engine.workers import workers_started_early
@@ -24,7 +24,7 @@ def run_or_try(plan: Callable[[Console], Job], options: Options) -> Summary:
         from rlds_dataset_mod.engine.run import run_job
         from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_run
 
-        with ignoring_changes_by_the_run():
+        with ignoring_changes_by_the_run(), warnings_sent_to(console.warn):
             job = plan(console)
             if options.preview or options.dry_run:
                 from rlds_dataset_mod.reports import trial
