@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rlds_dataset_mod.cli.scan import add_scan_flags, open_with_roles
 from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.errors import RldsModError
 
 if TYPE_CHECKING:
     from rlds_dataset_mod.formats.source import Source
@@ -67,15 +68,18 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _chain(arguments: argparse.Namespace, source: Source, console: Console) -> Chain:
-    from rlds_dataset_mod.formats.stored_sizes import with_stored_sizes
-    from rlds_dataset_mod.mods.chain import Chain, depends_on_image_sizes
+    from rlds_dataset_mod.jobs.fitting import fit_mods
+    from rlds_dataset_mod.mods.deciding import DecidingFilter, fitted_to_splits
     from rlds_dataset_mod.mods.loading.choice import choose_mods
     from rlds_dataset_mod.mods.loading.plugins import Plugin
 
     for path in arguments.plugin:
         Plugin.read(path).load()
-    chosen, schema = choose_mods(arguments.mods), source.schema
-    if depends_on_image_sizes(chosen):
-        present = (shard for shards in source.splits.values() for shard in shards if shard.size)
-        schema = with_stored_sizes(source, present, console.warn)
-    return Chain(chosen, schema, console)
+    chosen = choose_mods(arguments.mods)
+    if deciding := [item.name for item in chosen if isinstance(item.mod, DecidingFilter)]:
+        raise RldsModError(
+            f"The viewer runs mods on one episode at a time, but {deciding[0]} must look at them all. "
+            "Leave it out here, or write the dataset with `rlds-mod modify` and view that."
+        )
+    present = [shard for shards in source.splits.values() for shard in shards if shard.size]
+    return fit_mods(source, present, fitted_to_splits(chosen, source, source.splits), console)

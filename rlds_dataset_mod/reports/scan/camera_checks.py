@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,62 +19,83 @@ _COMPRESSION_LEVELS = 4
 # A camera that is slower than the controller repeats frames too, but not this often.
 _LEAST_FROZEN_STEPS, _ALWAYS_FROZEN_STEPS = 8, 30
 _LEAST_STEPS = 3
+# Two files whose sizes differ by more than this share do not hold the same picture.
+_SIZE_CHANGE_OF_ONE_PICTURE = 0.03
+# A few pixels settle most questions about a frame. A prime stride keeps them out of one column.
+_PIXEL_STRIDES = (97, 1)
 
 
-def camera_findings(column: Column, moves: np.ndarray, deep: bool) -> Iterator[Finding]:
-    """`moves` says for each step whether the robot moves. Raises DataError for a frame that is damaged."""
+def frame_sizes(column: Column) -> np.ndarray:
+    """The bytes of each encoded frame, and zeros for frames that are stored as arrays."""
+    cells = column.cells()
+    if isinstance(cells[0].stored, np.ndarray):  # Each might have to be read from its file.
+        return np.zeros(len(cells), np.int64)
+    return np.array([len(cell.stored) for cell in cells], np.int64)
+
+
+def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: bool) -> Iterator[Finding]:
+    """Takes each step's `frame_sizes`, and whether the robot moves. Raises DataError for a damaged frame."""
     cells, key, picture = column.cells(), short_key(column.leaf), as_picture(column.leaf)
     assert picture is not None
-    repeats = _repeats_by_pixels(cells) if deep else _repeats_by_bytes(cells)
-    if picture.role == "mask":  # A mask may well be empty or stay the same.
+    if picture.role == "mask" and not deep:  # A mask may well be empty or stay the same.
         return
-    if all(_is_blank(cells[step].value(), picture.row_axis) for step in np.flatnonzero(~repeats)):
+
+    @functools.lru_cache(2)
+    def pixels(step: int) -> np.ndarray:
+        frame = cells[step].value()
+        return frame.reshape(math.prod(frame.shape[: picture.row_axis + 2]), -1) if frame.size else frame
+
+    needed = min(len(cells), max(_LEAST_FROZEN_STEPS, min(len(cells) // 4, _ALWAYS_FROZEN_STEPS)))
+    # A camera that freezes usually stays so. In a video that gives similar frames, not equal bytes.
+    end = max(int(np.flatnonzero(moves).max(initial=0)), needed - 1)
+    start = end - needed + 1
+    repeats = _repeats_by_bytes(cells, sizes)
+    may_be_alike = abs(sizes[start] - sizes[end]) <= _SIZE_CHANGE_OF_ONE_PICTURE * sizes[end]
+    is_settled = repeats[start + 1 : end + 1].all() or not may_be_alike
+    if deep or (not is_settled and _look_alike(pixels(start), pixels(end))):
+        repeats = _repeats_by_pixels(pixels, len(cells))
+    if picture.role == "mask":
+        return
+    starts = np.flatnonzero(~repeats)
+    if all(_is_blank(pixels(step)) for step in [end, *starts.tolist()]):
         yield Finding("blank_camera", "every frame is one colour", key, 0)
         return
-    needed = min(len(cells), max(_LEAST_FROZEN_STEPS, min(len(cells) // 4, _ALWAYS_FROZEN_STEPS)))
-    starts = np.flatnonzero(~repeats)
     lengths = np.diff(starts, append=len(cells))
-    for position in np.flatnonzero(lengths >= max(needed, _LEAST_STEPS)):
-        start, length = int(starts[position]), int(lengths[position])
-        if moves[start + 1 : start + length].sum() >= needed / 2:
+    for run in np.flatnonzero(lengths >= max(needed, _LEAST_STEPS)):
+        first, length = int(starts[run]), int(lengths[run])
+        if moves[first + 1 : first + length].sum() >= needed / 2:
             detail = f"the same frame for {length} steps while the robot moves"
-            yield Finding("frozen_camera", detail, key, start)
+            yield Finding("frozen_camera", detail, key, first)
             return
 
 
-def _repeats_by_bytes(cells: Sequence[Cell]) -> np.ndarray:
+def _repeats_by_bytes(cells: Sequence[Cell], sizes: np.ndarray) -> np.ndarray:
     """For each step, whether it stores the same frame as the step before."""
-    stored = [cell.stored for cell in cells]
-    return np.array([False, *map(_is_same, stored, stored[1:])])
-
-
-def _is_same(first: object, second: object) -> bool:
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return first.shape == second.shape and first.tobytes() == second.tobytes()
-    return first == second
-
-
-def _repeats_by_pixels(cells: Sequence[Cell]) -> np.ndarray:
-    """Each frame is held to the first of its run, so that a slow change adds up."""
-    repeats, first = np.zeros(len(cells), bool), cells[0].value()
-    for step in range(1, len(cells)):
-        frame = cells[step].value()
-        repeats[step] = _looks_the_same(first, frame)
-        if not repeats[step]:
-            first = frame
+    stored = functools.lru_cache(1)(lambda step: memoryview(cells[step].stored).tobytes())
+    repeats = np.zeros(len(cells), bool)
+    for step in (np.flatnonzero(sizes[1:] == sizes[:-1]) + 1).tolist():
+        repeats[step] = stored(step - 1) == stored(step)
     return repeats
 
 
-def _looks_the_same(first: np.ndarray, second: np.ndarray) -> bool:
-    if first.dtype != np.uint8 or first.shape != second.shape or not first.size:
-        return _is_same(first, second)
-    return bool((np.maximum(first, second) - np.minimum(first, second)).max() <= _COMPRESSION_LEVELS)
+def _repeats_by_pixels(pixels: Callable[[int], np.ndarray], steps: int) -> np.ndarray:
+    """Each frame is held to the first of its run, so that a slow change adds up."""
+    repeats, first = np.zeros(steps, bool), pixels(0)
+    for step in range(1, steps):
+        repeats[step] = _look_alike(first, pixels(step))
+        if not repeats[step]:
+            first = pixels(step)
+    return repeats
 
 
-def _is_blank(frame: np.ndarray, row_axis: int) -> bool:
-    if not frame.size:
-        return True
-    pixels = frame.reshape(np.prod(frame.shape[: row_axis + 2]), -1)
-    tolerance = _COMPRESSION_LEVELS if frame.dtype == np.uint8 else 0
-    # A few pixels settle it for almost every frame.
-    return all((np.ptp(np.nan_to_num(part), axis=0) <= tolerance).all() for part in (pixels[::997], pixels))
+def _look_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.dtype != np.uint8 or first.shape != second.shape:
+        return first.tobytes() == second.tobytes()
+    differences = (np.abs(first[::stride].astype(np.int16) - second[::stride]) for stride in _PIXEL_STRIDES)
+    return all((difference <= _COMPRESSION_LEVELS).all() for difference in differences)
+
+
+def _is_blank(pixels: np.ndarray) -> bool:
+    tolerance = _COMPRESSION_LEVELS if pixels.dtype == np.uint8 else 0
+    spreads = (np.ptp(np.nan_to_num(pixels[::stride]), axis=0) for stride in _PIXEL_STRIDES)
+    return not pixels.size or all((spread <= tolerance).all() for spread in spreads)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import xxhash
 
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.episodes.column import Column, step_numbers
@@ -17,11 +18,12 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
-from rlds_dataset_mod.reports.scan.camera_checks import camera_findings
+from rlds_dataset_mod.reports.scan.camera_checks import camera_findings, frame_sizes
 from rlds_dataset_mod.reports.scan.findings import Finding
 from rlds_dataset_mod.reports.scan.motion import idle_steps, state_moves
 from rlds_dataset_mod.reports.scan.roles import Roles, joined, short_key
 
+_HASHED_FRAMES = 8
 _IDLE_SHARE = 0.9
 _LEAST_STEPS_TO_BE_IDLE = 3
 
@@ -84,10 +86,17 @@ class EpisodeMeasurer:
             idle = idle_steps(roles.actions, actions, states)
             moves = moves if roles.states else ~idle
             self._note_actions(facts, actions, idle)
+        hasher = xxhash.xxh3_128()
         for leaf in roles.cameras:
             if len(column := episode.column(leaf)):
-                facts.findings += camera_findings(column, moves, self.deep)
-        facts.digest = episode_digest(episode)
+                sizes = frame_sizes(column)
+                facts.findings += camera_findings(column, sizes, moves, self.deep)
+                hasher.update(sizes.tobytes())
+                # Hashing every frame would take about as long as reading it.
+                if not self.deep:
+                    episode.put(leaf, column.take(np.arange(0, len(column), len(column) // _HASHED_FRAMES or 1)))
+        hasher.update(episode_digest(episode))
+        facts.digest = hasher.digest()
 
     def _note_actions(self, facts: EpisodeFacts, actions: np.ndarray, idle: np.ndarray) -> None:
         facts.idle_share = round(float(idle.mean()), 3)

@@ -119,13 +119,17 @@ def test_only_a_deep_scan_decodes_every_frame(tmp_path, scan):
         Image.fromarray(pixels).save(file, "jpeg", quality=100, subsampling=0)
         return file.getvalue()
 
-    cut, noisy = sound_episode(0), sound_episode(1)
+    cut, noisy, lasting = map(sound_episode, range(3))
     cut["steps"][9]["observation"]["image"] = io.BytesIO(jpeg(photo(*SIZE))[:-200])
     for t, step in enumerate(noisy["steps"]):  # As a frozen camera is after a pass through a video codec.
-        step["observation"]["wrist"] = photo(*SIZE) & 0xFE | t % 2
-    folder = write_dataset(tmp_path, FEATURES, {"train": [cut, noisy]})
-    assert not flagged(scan(folder)[0])
-    first, second = flagged(scan(folder, "--deep")[0]).values()
+        step["observation"]["wrist"] = photo(*SIZE, max(t - 9, 0)) & 0xFE | t % 2
+        lasting["steps"][t]["observation"]["wrist"] = photo(*SIZE, min(t, 5)) & 0xFE | t % 2
+    folder = write_dataset(tmp_path, FEATURES, {"train": [cut, noisy, lasting]})
+    assert flagged(scan(folder)[0]) == {
+        ("train", 2): "frozen_camera in observation/wrist at step 5: the same frame for 11 steps while the "
+        "robot moves"
+    }
+    first, second, _ = flagged(scan(folder, "--deep")[0]).values()
     assert first.startswith("damaged: step 9, key steps/observation/image: the JPEG image is corrupt")
     assert second.startswith("frozen_camera in observation/wrist at step 0")
 
