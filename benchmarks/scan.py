@@ -64,7 +64,9 @@ def _rows(sample: Data, copies: int, repeats: int, work_dir: Path, scratch: Path
         episodes = write_repeated(data_dir_of(sample, work_dir), sample.episodes, copies, shards, folder)
         if shards == _FEW_SHARDS:  # To compile the code.
             _scan(work_dir, folder, episodes)
-        pairs = [(_run(work_dir, "verify", folder), _scan(work_dir, folder, episodes)) for _ in range(repeats)]
+        pairs = [
+            (_run(work_dir, "verify", folder), _scan(work_dir, folder, episodes)) for _ in range(repeats)
+        ]
         verify, scan = (statistics.median(run.seconds for run in runs) for runs in zip(*pairs, strict=True))
         peak = max(run.peak_bytes or 0 for _, run in pairs)
         sizes.append((episodes, peak))
@@ -96,7 +98,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except RunFailed as error:
         sys.exit(f"Error: {error}")
     print(f"{machine()}. All but four episodes are duplicates, so nearly every row has a finding.\n")
-    header = ["Episodes", "verify", "scan", "scan / verify", "Peak memory of scan (PSS)", "More for each episode"]
+    header = [
+        "Episodes",
+        "verify",
+        "scan",
+        "scan / verify",
+        "Peak memory of scan (PSS)",
+        "More for each episode",
+    ]
     print(table(header, rows))
     return 0
 

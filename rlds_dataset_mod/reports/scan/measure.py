@@ -94,7 +94,9 @@ class EpisodeMeasurer:
                 hasher.update(sizes.tobytes())
                 # Hashing every frame would take about as long as reading it.
                 if not self.deep:
-                    episode.put(leaf, column.take(np.arange(0, len(column), len(column) // _HASHED_FRAMES or 1)))
+                    episode.put(
+                        leaf, column.take(np.arange(0, len(column), len(column) // _HASHED_FRAMES or 1))
+                    )
         hasher.update(episode_digest(episode))
         facts.digest = hasher.digest()
 
