@@ -22,6 +22,10 @@ class MergeSettings:
     keep_common: bool = False
     source_key: str | None = None
 
+    def identity(self) -> Json:
+        settings = {**vars(self), "own_mods": any(self.own_mods) and list(self.own_mods)}
+        return {key: value for key, value in settings.items() if value}
+
 
 @dataclass(frozen=True)
 class Member:
@@ -48,14 +52,9 @@ class MergedSource(Source):
     settings: MergeSettings
 
     def identity(self) -> Json:
-        settings = {
-            "own_mods": any(self.settings.own_mods) and list(self.settings.own_mods),
-            "keep_common": self.settings.keep_common,
-            "source_key": self.settings.source_key,
-            "labels": self.settings.source_key and [member.label for member in self.members],
-        }
+        labels = {"labels": [member.label for member in self.members]} if self.settings.source_key else {}
         members = {f"{n}": member.source.identity() for n, member in enumerate(self.members, 1)}
-        return {"merged": members, **{key: value for key, value in settings.items() if value}}
+        return {"merged": members, **labels, **self.settings.identity()}
 
     def headline(self, episodes: int, size: float) -> str:
         return (

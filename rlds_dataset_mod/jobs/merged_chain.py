@@ -15,7 +15,7 @@ from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.merged import Member, MemberStarts, MergedSource
 from rlds_dataset_mod.formats.source import Shard
 from rlds_dataset_mod.jobs.fitting import describe_schema_changes, fit_mods
@@ -131,8 +131,11 @@ def fit_to_members(
                 steps[number].append((None, ChosenMod("--keep_common", DropFeatures(keys), {})))
                 chains[number] = fit(number)
     output = merged_schema([chain.output for chain in chains], [member.label for member in members])
-    for member, chain, member_console in zip(members, chains, consoles, strict=True):
-        member_console.say(describe_schema_changes(member.source, chain))
+    changes: dict[str, list[str]] = {}
+    for member, chain in zip(members, chains, strict=True):
+        changes.setdefault(describe_schema_changes(member.source, chain), []).append(member.label)
+    for text, labels in changes.items():
+        console.say(text if len(changes) == 1 else f"{listed(labels, 4)}: {text}")
     return MergedChain(chains, [[at for at, _ in found] for found in steps], source.starts(), output)
 
 

@@ -10,14 +10,14 @@ from typing import Literal
 from rlds_dataset_mod.console import counted, format_bytes, format_seconds
 from rlds_dataset_mod.engine.summary import Summary
 from rlds_dataset_mod.errors import listed
-from rlds_dataset_mod.mixes.entry import Entry
+from rlds_dataset_mod.mixes.entry import MixEntry
 
 Status = Literal["to_convert", "to_resume", "converted", "already_done", "waiting", "failed"]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    entry: Entry
+    entry: MixEntry
     status: Status
     episodes_in: int | None = None
     bytes_in: int | None = None
@@ -26,7 +26,7 @@ class Outcome:
     error: str = ""
 
     @classmethod
-    def of(cls, entry: Entry, summary: Summary, note: str = "") -> Outcome:
+    def of(cls, entry: MixEntry, summary: Summary, note: str = "") -> Outcome:
         if summary.status == "waiting":
             return cls(entry, "waiting", note="for the other jobs")
         status: Status = "converted" if summary.status == "converted" else "already_done"
@@ -36,7 +36,7 @@ class Outcome:
 
 
 def plan_table(outcomes: Sequence[Outcome]) -> str:
-    rows = [[*_common_cells(outcome), ",".join(outcome.entry.mods) or "none"] for outcome in outcomes]
+    rows = [[*_common_cells(outcome), outcome.entry.shown_mods] for outcome in outcomes]
     to_read = sum(outcome.bytes_in or 0 for outcome in outcomes if not outcome.summary)
     table = _aligned([["Dataset", "State", "Episodes", "Size", "Mods"], *rows], numbers=range(2, 4))
     return f"{table}\n{_tally(outcomes)}" + (f"; up to {format_bytes(to_read)} to read." if to_read else ".")
@@ -54,7 +54,7 @@ def result_table(outcomes: Sequence[Outcome]) -> str:
 
 def describe_failures(outcomes: Sequence[Outcome]) -> str:
     """Each cause once, since one missing package or lost network fails every dataset."""
-    by_cause: dict[str, list[Entry]] = {}
+    by_cause: dict[str, list[MixEntry]] = {}
     for outcome in outcomes:
         if outcome.status == "failed":
             by_cause.setdefault(outcome.error, []).append(outcome.entry)
@@ -66,7 +66,7 @@ def describe_failures(outcomes: Sequence[Outcome]) -> str:
 def _common_cells(outcome: Outcome) -> list[str]:
     return [
         str(outcome.entry),
-        _spoken(outcome.status) + (f" ({outcome.note})" if outcome.note else ""),
+        _status_text(outcome.status) + (f" ({outcome.note})" if outcome.note else ""),
         "" if outcome.episodes_in is None else f"{outcome.episodes_in:,}",
         "" if outcome.bytes_in is None else format_bytes(outcome.bytes_in),
     ]
@@ -74,11 +74,11 @@ def _common_cells(outcome: Outcome) -> list[str]:
 
 def _tally(outcomes: Sequence[Outcome]) -> str:
     counts = Counter(outcome.status for outcome in outcomes)
-    parts = (f"{count} {_spoken(status)}" for status, count in counts.items())
+    parts = (f"{count} {_status_text(status)}" for status, count in counts.items())
     return f"{counted(len(outcomes), 'dataset')}: {', '.join(parts)}"
 
 
-def _spoken(status: Status) -> str:
+def _status_text(status: Status) -> str:
     return "FAILED" if status == "failed" else status.replace("_", " ")
 
 

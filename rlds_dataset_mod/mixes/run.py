@@ -12,7 +12,7 @@ from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.run import run_job
 from rlds_dataset_mod.errors import RldsModError, require_extra
 from rlds_dataset_mod.mixes.check import check_entry, plan_entry
-from rlds_dataset_mod.mixes.entry import Entry, choose_entries
+from rlds_dataset_mod.mixes.entry import MixEntry, choose_entries
 from rlds_dataset_mod.mixes.mix_file import read_mix
 from rlds_dataset_mod.mixes.outcome import Outcome, describe_failures, plan_table, result_table
 from rlds_dataset_mod.mixes.packaged import caveat, find_mix
@@ -20,7 +20,7 @@ from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_ru
 from rlds_dataset_mod.mods.loading.plugins import Plugin
 from rlds_dataset_mod.storage import Location, PathLike, locate
 
-_Step = Callable[[Entry, Location | None, Options, Console], Outcome]
+_Step = Callable[[MixEntry, Location | None, Options, Console], Outcome]
 _TO_DO = ("to_convert", "to_resume")
 
 
@@ -36,6 +36,8 @@ def convert_mix(
     run_options = Options(**options)
     if not target_dir and not run_options.dry_run:
         raise RldsModError("Say where the new datasets go with --target_dir.")
+    if run_options.dropped:
+        raise RldsModError("--dropped lists the episodes of one dataset, so a mix cannot take it.")
     if data_dir == "":
         raise RldsModError("--data_dir is empty. Name a folder, or leave the flag out.")
     if run_options.executor == "ray":
@@ -63,7 +65,7 @@ class _MixRun:
         self.target_dir, self.options = target_dir, options
         self.console = Console(options.quiet)
 
-    def check(self, entries: Sequence[Entry]) -> list[Outcome]:
+    def check(self, entries: Sequence[MixEntry]) -> list[Outcome]:
         self.console.say(f"Checking {counted(len(entries), 'dataset')}.")
         outcomes = [self._attempt(check_entry, entry, quiet=True) for entry in entries]
         self.console.say(plan_table(outcomes))
@@ -94,7 +96,7 @@ class _MixRun:
         return results
 
     @ignoring_changes_by_the_run()
-    def _attempt(self, step: _Step, entry: Entry, quiet: bool) -> Outcome:
+    def _attempt(self, step: _Step, entry: MixEntry, quiet: bool) -> Outcome:
         console = _EntryConsole(quiet, label=str(entry), of_the_mix=self.console)
         try:
             return step(entry, self.target_dir, entry.options(self.options), console)
@@ -102,12 +104,14 @@ class _MixRun:
             raise
         except (RldsModError, OSError) as error:
             return Outcome(entry, "failed", error=str(error))
-        except Exception:  # Not even a bug that one dataset brings out should cost the others their night.
+        except Exception:  # A bug that one dataset triggers must not stop the other datasets.
             return Outcome(entry, "failed", error=traceback.format_exc().rstrip())
 
 
-def _convert_entry(entry: Entry, target_dir: Location | None, options: Options, console: Console) -> Outcome:
-    # Planned afresh, as the check may be days old.
+def _convert_entry(
+    entry: MixEntry, target_dir: Location | None, options: Options, console: Console
+) -> Outcome:
+    # Planned again, because the check may be days old.
     return Outcome.of(entry, run_job(plan_entry(entry, target_dir, options, console), options, console))
 
 

@@ -122,13 +122,13 @@ def test_a_missing_shard_is_named_in_its_own_source(days, merge, tmp_path):
 
 
 def test_one_resize_reconciles_two_cameras(tmp_path, merge):
-    frames, sources = [photo(48, 64), photo(72, 96, 1)], []
+    frames, sources = [photo(80, 128), photo(72, 96, 1)], []
     for number, (frame, encoding) in enumerate(zip(frames, ("png", "jpeg"), strict=True)):
         features = rlds_features({"image": F.Image(shape=frame.shape, encoding_format=encoding)})
         episodes = {"train": [rlds_episode(number, [{"image": frame}])]}
         sources.append(write_dataset(tmp_path, features, episodes, name=encoding, citation=f"@{encoding}"))
     with pytest.raises(
-        RldsModError, match=r"(?s)\(48, 64, 3\).* png\n.*\(72, 96, 3\).*resize_and_jpeg_encode"
+        RldsModError, match=r"(?s)\(80, 128, 3\).* png\n.*\(72, 96, 3\).*resize_and_jpeg_encode"
     ):
         merge(sources)
     assert not (tmp_path / "out").exists()

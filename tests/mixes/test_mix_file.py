@@ -40,7 +40,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize(
     ("encoding", "newline"),
-    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")],
+    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r"), ("cp1252", "\r\n")],
 )
 def test_entries_take_the_defaults_and_paths_are_relative_to_the_file(read, tmp_path, encoding, newline):
     entries = read(MIX.replace("\n", newline).encode(encoding))
@@ -88,7 +88,13 @@ def test_without_any_data_dir_the_source_is_where_tfds_keeps_it(read, monkeypatc
         (TOP + ARM + ARM, "entry 1 (arm) and entry 2 (arm) both write arm"),
         (TOP + ARM + ARM + 'version = "1.0.0"', "both write arm"),
         (TOP + ARM + '[[datasets]]\ndataset = "leg"\noutput_name = "arm"', "both write arm"),
-        (MIX.encode("cp1252"), "line 1 is not UTF-8"),
+        (TOP + ARM + 'merge_into = "All"', "entry 1 (arm): merge_into=All"),
+        (TOP + ARM + 'merge_into = ["a"]', "merge_into must be text"),
+        (TOP + ARM + 'merge_into = "a"\noutput_name = "b"', "cannot have an output_name too"),
+        (TOP + ARM + 'merge_into = "week"\n[merges.weak]', 'merge_into = "weak". Did you mean week?'),
+        (TOP + ARM + 'merge_into = "a"\n[merges.a]\nkeep_common = "no"', "must be true or false"),
+        (TOP + ARM + 'merge_into = "a"\n[[merges]]', "[merges.NAME]"),
+        (TOP + ARM + ARM + 'merge_into = "arm"', "entry 1 (arm) and the merge arm both write arm"),
         ("<!DOCTYPE html><html>", "HTML"),
     ],
 )
@@ -128,5 +134,8 @@ def test_a_packaged_name_is_not_hidden_by_a_checkout(tmp_path, monkeypatch):
 
 
 def test_the_manuals_example_is_a_mix(read):
-    (example,) = re.findall(r"```toml\n(.*?)```", (REPOSITORY / "docs" / "mixes.md").read_text(), re.DOTALL)
+    example, merging = re.findall(
+        r"```toml\n(.*?)```", (REPOSITORY / "docs" / "mixes.md").read_text(), re.DOTALL
+    )
     assert [entry.name_in_target for entry in read(example)] == ["taco_play", "kuka", "kitchen_small"]
+    assert [[member.name for member in entry.inputs] for entry in read(merging)] == [["monday", "tuesday"]]

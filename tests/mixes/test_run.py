@@ -139,7 +139,7 @@ def test_the_run_goes_past_an_unforeseen_error(mix, monkeypatch):
     from rlds_dataset_mod.mixes import run
 
     def run_job(job, *rest, real=run.run_job):
-        return 1 / 0 if job.name.name == "hand" else real(job, *rest)
+        return 1 / 0 if job.source.name.name == "hand" else real(job, *rest)
 
     monkeypatch.setattr(run, "run_job", run_job)
     assert mix.run() == 1
@@ -220,3 +220,49 @@ def test_a_config_keeps_its_folder_but_a_subfolder_is_no_config(mix):
 def test_an_empty_shell_variable_starts_nothing(mix, flag):
     assert mix.run(flag) == 1
     assert flag.partition("=")[0] in mix.stderr and not mix.out.exists()
+
+
+MERGE = """
+data_dir = "raw"
+[[datasets]]
+dataset = "arm"
+merge_into = "body"
+mods = ["filter_success", "limit_episodes(3)"]
+[[datasets]]
+dataset = "hand"
+mods = []
+[[datasets]]
+dataset = "leg"
+merge_into = "body"
+mods = ["select_episodes([2, 5])", "drop_features('wrist_image')"]
+[merges.body]
+mods = ["add_episode_id"]
+keep_common = true
+source_key = "part"
+"""
+
+
+def test_a_mix_merges_entries_that_have_their_own_mods(mix):
+    mix.file.write_text(MERGE)
+    assert mix.run() == 0
+    assert mix.results() == ["converted"] * 2
+    examples = read_examples(mix.out / "body" / "1.0.0")
+    assert mix.ids("body") == [0, 1, 3, 2, 5]
+    assert [example["episode_id"].int64_list.value[0] for example in examples] == [0, 1, 3, 8, 11]
+    assert [example["part"].bytes_list.value[0] for example in examples] == [b"arm"] * 3 + [b"leg"] * 2
+    assert not any("steps/observation/wrist_image" in example for example in examples)
+
+    shutil.rmtree(mix.raw / "leg")
+    assert mix.run("--only=body") == 0
+    assert mix.results() == ["already done (source gone)"]
+    mix.file.write_text(MERGE.replace('"part"', '"limb"'))
+    assert mix.run("--only=body") == 1
+    assert "source_key: was part, now limb" in mix.stderr
+
+
+def test_a_flipped_copy_in_a_merge_is_no_duplicate(mix):
+    entry = '[[datasets]]\ndataset = "arm"\nmerge_into = "both"\nmods = [{}]\n'
+    entries = "".join(map(entry.format, ["", '"flip_images"', ""]))
+    mix.file.write_text(f'data_dir = "raw"\n{entries}[merges.both]\nmods = "drop_duplicates"')
+    assert mix.run() == 0
+    assert mix.ids("both") == [*range(6)] * 2
