@@ -31,10 +31,9 @@ _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0"
 
 
 def add_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
-    parser.set_defaults(boolean_flags=[f"--{flag.name}" for flag in FLAGS if flag.kind is bool])
-    for name, default, kind, purpose in FLAGS:
-        if name in without:
-            continue
+    flags = [flag for flag in FLAGS if flag.name not in without]
+    parser.set_defaults(boolean_flags=[f"--{flag.name}" for flag in flags if flag.kind is bool])
+    for name, default, kind, purpose in flags:
         settings: dict[str, Any] = {"type": kind}
         if kind is bool:  # With absl's spellings, so that one command line suits both entry points.
             settings = {"nargs": "?", "const": True, "type": _boolean, "metavar": "BOOL"}
