@@ -84,5 +84,7 @@ class Stream:
                     receipt.episodes_in = fetches.count - start
                     episode_bytes = episode_bytes and receipt.bytes_in // receipt.episodes_in
                     yield Task(task.number, Span(split, start, fetches.count)), receipt
+                    if self.episode_bytes is None:
+                        break  # A mod may have stopped reading, as one that takes the first few does.
         finally:
             cell_map.available_threads = threads_before

@@ -14,6 +14,7 @@ from PIL import Image
 
 from rlds_dataset_mod import ModError, RldsModError, write_dataset
 from rlds_dataset_mod.jobs import write_stream
+from rlds_dataset_mod.mod_functions import TfdsModFunction
 from tests.support import folder_bytes, ids, photo, psnr, read_episodes, read_examples, shard_paths
 
 
@@ -215,6 +216,20 @@ def test_a_generator_can_be_previewed_and_written_as_lerobot(tmp_path):
     rows = parquet.read_table(f"{summary.path}/data/chunk-000").to_pydict()
     assert rows["action"] == [[0, 0]] * 3 + [[1, 1]] * 3 and rows["timestamp"][2] == np.float32(0.2)
     assert Image.open(tmp_path / "p.png").format == "PNG"
+
+
+def test_a_mod_over_the_whole_split_sees_a_generator_once(tmp_path, monkeypatch):
+    class FirstTwo(TfdsModFunction):
+        @classmethod
+        def mod_features(cls, features):
+            return features
+
+        @classmethod
+        def mod_dataset(cls, ds):
+            return ds.take(2)
+
+    monkeypatch.setattr(write_stream, "TASK_BYTES", 1)
+    assert ids(write(map(episode, range(200)), tmp_path, mods=[FirstTwo]).path) == [0, 1]
 
 
 def test_a_list_is_done_only_while_its_values_are_the_same(tmp_path):

@@ -18,7 +18,9 @@ def find_files(
     """Each file with its path from `location`, or with its name if `location` is the file."""
     entry = location.stat()
     if entry and not entry.is_folder:
-        if location.name.lower().endswith(SUFFIXES) or read_head(location, entry.size).startswith(SIGNATURE):
+        # Opening a pipe, which has no size, would wait for a writer.
+        is_named = location.name.lower().endswith(SUFFIXES)
+        if is_named or (entry.size and read_head(location, entry.size).startswith(SIGNATURE)):
             yield location.name, location, entry
         return
     waiting, seen = deque([("", location)]), set[str]()

@@ -31,6 +31,7 @@ class Reading:
 
     source: Location
     features: Mapping[Path, Feature]
+    unusable: tuple[str, ...]  # The first episode's datasets that RLDS cannot hold.
     instruction: str
     swapped_keys: tuple[str, ...]  # JPEGs whose red and blue are to be swapped.
 
@@ -72,9 +73,10 @@ class Hdf5Shard(Shard):
                 episode = read_episode(file, group, self.file_path, self.reading.instruction, features)
         except DataError as error:  # `verify` prints it as it stands.
             raise DataError(f"{self.location}: {str(error).removeprefix(f'{self.location}: ')}") from None
-        if extra := episode.recording.keys() - features.keys():
+        extra = [key_of(path) for path in sorted(episode.recording.keys() - features.keys())]
+        if extra := extra + [name for name in episode.unusable if name not in self.reading.unusable]:
             warn(
-                f"{self.location} has {listed(map(key_of, sorted(extra)))}, which the first episode lacks, "
+                f"{self.location} has {listed(extra)}, which the first episode lacks, "
                 "so that is not carried over."
             )
         return episode

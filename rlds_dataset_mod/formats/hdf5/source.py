@@ -67,7 +67,9 @@ def open_recordings(location: Location, options: FormatOptions) -> Hdf5Source:
         if (feature.leaf.encoding, feature.leaf.shape[2:]) == ("jpeg", (3,))
         and image_file(first.recording[path][0])
     )
-    reading = Reading(location, inferred.features, instruction, jpegs if options.bgr_jpeg else ())
+    reading = Reading(
+        location, inferred.features, tuple(first.unusable), instruction, jpegs if options.bgr_jpeg else ()
+    )
     # Links may lead into the files that hold no episodes themselves.
     linked = digest([file.entry for file in unknown.values()]) if unknown else ""
     splits = _shards(files, reading, linked)

@@ -63,6 +63,12 @@ def test_the_mod_that_the_warning_names_gives_dlimp_numbers(tmp_path):
         assert np.array_equal(episode["steps"]["action"], file["data/demo_0/actions"][:].astype(np.float32))
 
 
+def test_frames_can_stay_lossless(tmp_path):
+    frames = write_aloha(tmp_path / "episode_0.hdf5")
+    (episode,) = read_episodes(convert(tmp_path / "episode_0.hdf5", mods="encode_images(format='png')").path)
+    assert np.array_equal([step["observation"]["images"]["cam_high"] for step in episode["steps"]], frames)
+
+
 def test_libero_scenes_differ_in_their_states_and_are_not_turned(tmp_path, capsys):
     write_demos(tmp_path / "libero/goal/b_demo.hdf5", [0], task='"open the drawer"', states=9)
     write_demos(tmp_path / "libero/10/a_demo.h5", [0], task="stack the bowls", states=4)
