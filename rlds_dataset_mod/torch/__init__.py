@@ -1,10 +1,11 @@
-"""PyTorch datasets over TFRecord files and RLDS datasets. None imports TensorFlow."""
+"""PyTorch datasets over TFRecord files and robot datasets. None imports TensorFlow."""
 
 from rlds_dataset_mod.errors import require_extra
 
 require_extra("torch", "torch", __name__)
 
 from rlds_dataset_mod.torch.dataset import MultiTFRecordDataset, TFRecordDataset  # noqa: E402
+from rlds_dataset_mod.torch.mixed import MixedDataset  # noqa: E402
 from rlds_dataset_mod.torch.rlds import RLDSDataset  # noqa: E402
 
-__all__ = ["MultiTFRecordDataset", "RLDSDataset", "TFRecordDataset"]
+__all__ = ["MixedDataset", "MultiTFRecordDataset", "RLDSDataset", "TFRecordDataset"]

@@ -86,6 +86,10 @@ class ShardedDataset(IterableDataset):
     def _even_size(self, share: ReaderShare) -> int:
         return share.even_size(self._total())
 
+    def _declared_features(self) -> dict[str, str]:
+        """Each key's shape and type, where they are known without reading."""
+        return {}
+
     def _shuffled(self, items: Iterable[T], rng: random.Random) -> Iterable[T]:
         return shuffled(items, self.shuffle_queue_size, rng) if self.shuffle_queue_size else items
 

@@ -1,53 +1,46 @@
-"""The lesser names of the `tfrecord` package, called as its users call them and held against it."""
+"""The other names of the `tfrecord` package, called with its keywords and held against TensorFlow.
+
+The package itself cannot be imported beside TensorFlow, since both register the same protobuf messages.
+"""
 
 import numpy as np
 import pytest
 
-from rlds_dataset_mod import records
+from rlds_dataset_mod.records import TFRecordWriter, example_loader, sequence_loader, tfrecord_iterator
 from tests.records import oracle
 
-theirs = pytest.importorskip("tfrecord")
-
-CONTEXT = {"name": (b"cat", "byte"), "id": (-7, "int"), "point": ([0.5, 2.0], "float")}
+CONTEXT = {"name": (b"cat", "byte"), "id": (-7, "int")}
 STEPS = {"tokens": ([[1, 300], [3]], "int"), "words": ([b"a", b"b"], "byte")}
+PARSED_CONTEXT = oracle.plain({"name": b"cat", "id": np.array([-7])})
+PARSED_STEPS = oracle.plain({"tokens": [np.array([1, 300]), np.array([3])], "words": [b"a", b"b"]})
 
 
 @pytest.fixture
-def path(tmp_path):
-    writer = theirs.TFRecordWriter(str(tmp_path / "file"))
-    for number in range(5):
-        writer.write({**CONTEXT, "id": (number, "int")}, STEPS)
-    writer.close()
-    return str(tmp_path / "file")
+def sequence():
+    return TFRecordWriter.serialize_tf_sequence_example(context_datum=CONTEXT, features_datum=STEPS)
 
 
-def test_iterator(path):
-    kept = list(records.tfrecord_iterator(data_path=path, index_path=None, shard=None, compression_type=None))
-    assert [record.tobytes() for record in kept] == [bytes(r) for r in theirs.tfrecord_iterator(path)]
-    shares = [bytes(r) for share in (0, 1) for r in records.tfrecord_iterator(path, shard=(share, 2))]
-    assert sorted(shares) == sorted(oracle.read(path))
+def test_serializers(sequence):
+    assert oracle.parse(TFRecordWriter.serialize_tf_example(datum=CONTEXT)) == PARSED_CONTEXT
+    assert oracle.parse_sequence(sequence) == [PARSED_CONTEXT, PARSED_STEPS]
 
 
-@pytest.mark.parametrize(
-    ("name", "keywords"),
-    [
-        ("example_loader", {}),
-        ("example_loader", {"description": {"id": "int"}}),
-        ("sequence_loader", {}),
-        ("sequence_loader", {"context_description": ["id"], "features_description": {"tokens": "int"}}),
-    ],
-)
-def test_loaders(path, name, keywords):
-    ours, expected = (list(getattr(package, name)(path, None, **keywords)) for package in (records, theirs))
-    assert len(ours) == 5
-    np.testing.assert_equal(ours, expected)
+def test_iterator(tmp_path):
+    path, index = oracle.write_ids(tmp_path / "file", range(5), "GZIP")
+    kept = list(tfrecord_iterator(data_path=path, index_path=None, shard=None, compression_type="gzip"))
+    assert [record.tobytes() for record in kept] == oracle.read(path, "GZIP")
+    shares = [bytes(record) for share in (0, 1) for record in tfrecord_iterator(path, index, (share, 2))]
+    assert sorted(shares) == sorted(map(bytes, kept))
 
 
-def test_serializers():
-    ours, expected = records.TFRecordWriter, theirs.TFRecordWriter
-    assert oracle.parse(ours.serialize_tf_example(datum=CONTEXT)) == oracle.parse(
-        expected.serialize_tf_example(CONTEXT)
-    )
-    assert oracle.parse_sequence(
-        ours.serialize_tf_sequence_example(context_datum=CONTEXT, features_datum=STEPS)
-    ) == oracle.parse_sequence(expected.serialize_tf_sequence_example(CONTEXT, STEPS))
+def test_example_loader(tmp_path):
+    path, index = oracle.write_ids(tmp_path / "file", range(4))
+    assert oracle.plain(example_loader(path, None)) == oracle.read_examples(path)
+    assert oracle.ids(example_loader(path, index, {"id": "int"}, (1, 2), None)) == [2, 3]
+
+
+def test_sequence_loader(tmp_path, sequence):
+    path = oracle.write(tmp_path / "file", [sequence])
+    assert oracle.plain(sequence_loader(path, None)) == [[PARSED_CONTEXT, PARSED_STEPS]]
+    chosen = sequence_loader(path, None, context_description=["name"], features_description={"words": "byte"})
+    assert list(chosen) == [({"name": b"cat"}, {"words": [b"a", b"b"]})]
