@@ -1,4 +1,9 @@
-"""Finds the features of an Example or SequenceExample whose kinds are not known in advance."""
+"""Finds the features of an Example or SequenceExample whose kinds are not known in advance.
+
+example.py reads the wire format, and splits one large record without copying it. This module adds a
+shortcut for files of many small records, where parsing each field in Python would be slower than protobuf.
+The shortcut copies the values, so it does not suit episodes.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,7 @@ from rlds_dataset_mod.records.example import (
 
 NO_KIND = 0
 # A kind, then packed numbers, one bytes value, or a list of any other number of bytes values.
-Stored = tuple[int, bytes | list[bytes]]
+StoredFeature = tuple[int, bytes | list[bytes]]
 
 _FIRST_FIELD = 0x0A
 # What comes before the data in the usual entry: a short key, then one bytes value or one run of numbers.
@@ -31,7 +36,7 @@ _match_preamble = re.compile(
 ).match
 
 
-def read_features(payload: bytes, wanted: Container[str] | None = None) -> dict[str, Stored]:
+def read_features(payload: bytes, wanted: Container[str] | None = None) -> dict[str, StoredFeature]:
     """An Example's features, or a SequenceExample's context."""
     if payload and payload[0] == _FIRST_FIELD:
         size, start = read_varint(payload, 1)
@@ -40,7 +45,9 @@ def read_features(payload: bytes, wanted: Container[str] | None = None) -> dict[
     return _read_map(b"".join(find_fields(memoryview(payload), 1)), 0, wanted)
 
 
-def read_feature_lists(payload: bytes, wanted: Container[str] | None = None) -> dict[str, list[Stored]]:
+def read_feature_lists(
+    payload: bytes, wanted: Container[str] | None = None
+) -> dict[str, list[StoredFeature]]:
     return {
         key: [_read_feature(feature) for feature in find_fields(feature_list, 1)]
         for lists in find_fields(memoryview(payload), 2)
@@ -49,8 +56,8 @@ def read_feature_lists(payload: bytes, wanted: Container[str] | None = None) -> 
     }
 
 
-def _read_map(data: bytes, position: int, wanted: Container[str] | None) -> dict[str, Stored]:
-    features: dict[str, Stored] = {}
+def _read_map(data: bytes, position: int, wanted: Container[str] | None) -> dict[str, StoredFeature]:
+    features: dict[str, StoredFeature] = {}
     end = len(data)
     while position < end:
         # The records of a file repeat a few preambles, so looking one up beats parsing its five fields.
@@ -98,7 +105,7 @@ def _next_entries(data: bytes, position: int) -> tuple[list[memoryview], int]:
     return [view[start : start + size]], start + size
 
 
-def _read_feature(feature: memoryview) -> Stored:
+def _read_feature(feature: memoryview) -> StoredFeature:
     kind = NO_KIND
     chunks: list[memoryview] = []
     for number, values in iter_fields(feature):

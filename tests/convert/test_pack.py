@@ -162,8 +162,8 @@ def test_a_bad_frame_or_factor_is_named(tmp_path, capsys, name, content, cause):
 
 
 @pytest.mark.parametrize(("compression", "inflate"), [("zlib", zlib.decompress), ("gzip", gzip.decompress)])
-def test_any_folders_in_many_parts_on_any_number_of_workers(tmp_path, monkeypatch, compression, inflate):
-    monkeypatch.setattr(packer, "_MAX_PART_SAMPLES", 2)
+def test_any_folders_in_many_chunks_on_any_number_of_workers(tmp_path, monkeypatch, compression, inflate):
+    monkeypatch.setattr(packer, "_MAX_CHUNK_SAMPLES", 2)
     put_frames(tmp_path, 9, size=(150, 160))
     for number in range(9):
         put(tmp_path / "text" / f"{number:03}_caption.txt")
