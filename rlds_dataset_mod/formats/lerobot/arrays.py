@@ -46,7 +46,7 @@ def from_column(column: pa.Array | pa.ChunkedArray, dtype: np.dtype, shape: Sequ
         column = column.combine_chunks()
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
-    sides = []
+    sides: list[int] = []
     while not column.null_count and isinstance(
         column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray
     ):

@@ -13,6 +13,7 @@ from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.lerobot.layout import Feature
 from rlds_dataset_mod.formats.lerobot.pictures import decode_embedded, is_tiff
 from rlds_dataset_mod.formats.lerobot.video_reading import Clip, DepthScale
+from rlds_dataset_mod.images.decode import read_header
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
 
 Stored = np.ndarray | Clip
@@ -50,11 +51,16 @@ def _images(files: np.ndarray, feature: Feature) -> Iterator[bytes | np.ndarray]
 
 def _as_stored(picture: bytes | np.ndarray, feature: Feature) -> bytes | np.ndarray:
     """Frames are compressed as they are decoded, since a long episode's pixels would take gigabytes."""
+    height, width = read_header(picture)[1:3] if isinstance(picture, bytes) else picture.shape[:2]
+    if (height, width) != feature.shape[:2]:
+        raise DataError(
+            f"a frame is {height}x{width}, where {feature.shape[0]}x{feature.shape[1]} is declared"
+        )
     if isinstance(picture, bytes):
         return picture
     pixels, leaf = np.atleast_3d(picture), feature.leaf
     if pixels.shape != feature.shape:
-        raise DataError(f"its frames have the shape {pixels.shape}, where {feature.shape} is declared")
+        raise DataError(f"a frame has {pixels.shape[2]} channels, where {feature.shape[2]} are declared")
     if leaf.kind != "image":
         return pixels.reshape(leaf.shape)  # type: ignore[arg-type]
     return encode_jpeg(pixels) if leaf.encoding == "jpeg" else encode_png(pixels)

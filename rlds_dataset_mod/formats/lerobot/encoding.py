@@ -22,7 +22,7 @@ from rlds_dataset_mod.formats.lerobot.export import Export
 from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, TASK, Feature
 from rlds_dataset_mod.formats.lerobot.pictures import WrongSize, decode_embedded, embed, pixels_of
 from rlds_dataset_mod.formats.lerobot.rlds_files import extras_row
-from rlds_dataset_mod.formats.lerobot.video_writing import encode_video
+from rlds_dataset_mod.formats.lerobot.video_writing import MAX_FILE_SECONDS, encode_video
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,12 @@ def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
         warn("episodes without steps are left out, as LeRobot cannot hold them.")
         return None
     frames = np.arange(length)
-    numbers = {"timestamp": (frames / export.fps).astype(np.float32), "frame_index": frames}
+    numbers: dict[str, np.ndarray] = {
+        "timestamp": np.asarray(frames / export.fps, np.float32),
+        "frame_index": frames,
+    }
+    if export.cameras and length > MAX_FILE_SECONDS * export.fps:
+        warn(f"lerobot 0.6.1 cannot find every frame of the episodes that last over {MAX_FILE_SECONDS:,} s.")
     columns = {key: to_column(values) for key, values in numbers.items()}
     columns[TASK] = pa.array(_tasks(episode, export, length), pa.string())
     videos = {}

@@ -15,14 +15,14 @@ from rlds_dataset_mod.errors import listed
 from rlds_dataset_mod.formats.lerobot.layout import (
     CAMERA_PREFIX,
     INSTRUCTION_KEY,
+    MUST_BE_EXACT,
     POSITION_COLUMNS,
     TASK,
     Feature,
 )
-from rlds_dataset_mod.formats.lerobot.pictures import decode_tiff, is_tiff
+from rlds_dataset_mod.formats.lerobot.pictures import EmbeddedForm
 from rlds_dataset_mod.formats.lerobot.rlds_files import RLDS_FOLDER, Origin
 from rlds_dataset_mod.formats.lerobot.video_reading import DepthScale
-from rlds_dataset_mod.images.decode import read_header
 
 FLAGS = ("is_first", "is_last", "is_terminal")
 EPISODE_INDEX_KEY = "episode_metadata/episode_index"
@@ -32,7 +32,7 @@ _VECTORS = ("action", "observation.state")  # They stay vectors even with one nu
 
 
 @dataclass
-class Contents:
+class LeafSources:
     """Where each leaf of the schema gets its values."""
 
     features: list[Feature] = field(default_factory=list)
@@ -41,6 +41,7 @@ class Contents:
     derived: list[Leaf] = field(default_factory=list)  # The flags and the episode's number.
     depth_scales: dict[str, DepthScale] = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)  # The dtype of each feature that is not carried.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def cameras(self) -> list[str]:
@@ -71,11 +72,11 @@ class Contents:
         return ["\n  ".join(["Keys from LeRobot:", *lines])]
 
 
-def read_contents(
-    declared: Json, exported: tuple[Origin, Schema] | None, first_image: Callable[[str], bytes | None]
-) -> Contents:
-    """`first_image(key)` gives a stored file, since info.json does not say what its pixels are."""
-    contents = Contents()
+def plan_leaves(
+    declared: Json, exported: tuple[Origin, Schema] | None, first_image: Callable[[str], EmbeddedForm | None]
+) -> LeafSources:
+    """`first_image(key)` looks at a stored file, since info.json does not say what its pixels are."""
+    sources = LeafSources()
     origin, earlier = exported or (None, Schema([]))
     restored = {key: earlier.leaves[rlds_key] for key, rlds_key in origin.keys.items()} if origin else {}
     unplaced = []
@@ -83,12 +84,14 @@ def read_contents(
         dtype = declaration["dtype"]
         if key in POSITION_COLUMNS:
             continue
-        if dtype in ("video", "image"):
-            feature = _picture(key, declaration, contents, first_image)
+        if dtype == "video":
+            feature = _video(key, declaration, sources)
+        elif dtype == "image":
+            feature = _image(key, declaration, first_image(key), sources)
         elif isinstance(dtype, str) and _PLAIN_DTYPE.fullmatch(dtype) and None not in declaration["shape"]:
             feature = _tensor(key, declaration)
         else:
-            contents.unread[key] = f"{dtype} {declaration.get('shape')}"
+            sources.unread[key] = f"{dtype} {declaration.get('shape')}"
             continue
         if key in restored and _fits(restored[key], feature):
             is_video = dtype == "video" and restored[key].kind == "image"
@@ -97,36 +100,36 @@ def read_contents(
                 if is_video
                 else restored[key]
             )
-            contents.features.append(dataclasses.replace(feature, leaf=leaf))
+            sources.features.append(dataclasses.replace(feature, leaf=leaf))
         else:
             unplaced.append(feature)
     if origin:
-        contents.extras = [earlier.leaves[key] for key in origin.extras]
+        sources.extras = [earlier.leaves[key] for key in origin.extras]
         if origin.task not in (*origin.keys.values(), *origin.extras):
-            contents.task = earlier.leaves.get(origin.task or "")
+            sources.task = earlier.leaves.get(origin.task or "")
     # Short keys first, so that `action` is a feature and `action.gripper` makes way for it.
     for feature in sorted(unplaced, key=lambda feature: (feature.key.count("."), feature.is_picture)):
         names = feature.key.replace("/", ".")
         if feature.is_picture and names.startswith(CAMERA_PREFIX):
             names = "observation." + names.removeprefix(CAMERA_PREFIX)
-        leaf = dataclasses.replace(feature.leaf, path=_free_path(("steps", *names.split(".")), contents))
-        contents.features.append(dataclasses.replace(feature, leaf=leaf))
-    if contents.task is None and (origin is None or origin.task):
+        leaf = dataclasses.replace(feature.leaf, path=_free_path(("steps", *names.split(".")), sources))
+        sources.features.append(dataclasses.replace(feature, leaf=leaf))
+    if sources.task is None and (origin is None or origin.task):
         path = tuple(INSTRUCTION_KEY.split("/"))
-        is_free = _free_path(path, contents) == path
+        is_free = _free_path(path, sources) == path
         text = {"pythonClassName": "tensorflow_datasets.core.features.text_feature.Text", "text": {}}
-        contents.task = Leaf(_free_path(path if is_free else ("steps", TASK), contents), _STEPS, text)
+        sources.task = Leaf(_free_path(path if is_free else ("steps", TASK), sources), _STEPS, text)
     if origin is None:
         added = [Leaf(("steps", flag), _STEPS, dtype=to_dtype(bool)) for flag in FLAGS]
-        contents.derived = [leaf for leaf in added if _free_path(leaf.path, contents) == leaf.path]
-        contents.derived.append(Leaf(tuple(EPISODE_INDEX_KEY.split("/")), dtype=to_dtype("int64")))
-    return contents
+        sources.derived = [leaf for leaf in added if _free_path(leaf.path, sources) == leaf.path]
+        sources.derived.append(Leaf(tuple(EPISODE_INDEX_KEY.split("/")), dtype=to_dtype("int64")))
+    return sources
 
 
-def _free_path(path: Path, contents: Contents) -> Path:
+def _free_path(path: Path, sources: LeafSources) -> Path:
     """`path`, or the nearest to it that neither lies under a feature nor names one or its dict."""
     path = tuple(name or "_" for name in path)
-    taken = {leaf.path for leaf in contents.leaves}
+    taken = {leaf.path for leaf in sources.leaves}
     for depth in range(2, len(path)):
         if path[:depth] in taken:
             path = (*path[: depth - 1], ".".join(path[depth - 1 :]))
@@ -165,41 +168,49 @@ def _tensor(key: str, declaration: Json) -> Feature:
     return Feature(key, declaration["dtype"], shape, leaf)
 
 
-def _picture(
-    key: str, declaration: Json, contents: Contents, first_image: Callable[[str], bytes | None]
-) -> Feature:
-    shape, info = _shape(declaration), declaration.get("info") or declaration.get("video_info") or {}
+def _picture_shape(key: str, declaration: Json) -> tuple[int, ...]:
+    shape = _shape(declaration)
     if len(shape) == 2:
-        shape = (*shape, 1)
-    if len(shape) != 3:
-        raise ValueError(f"{key} is a picture of shape {list(shape)}")
+        return (*shape, 1)
     # The names of the axes are often wrong, so the sizes tell where the channels are.
-    if shape[0] <= 4 < shape[2]:
-        shape = (*shape[1:], shape[0])
-    unit = info.get("depth_unit")
-    dtype, kind, encoding = np.dtype(np.uint8), "image", "jpeg"
-    if declaration["dtype"] == "video":
-        shape = (int(info.get("video.height", shape[0])), int(info.get("video.width", shape[1])), shape[2])
-        if "video.depth_min" in info or info.get("video.pix_fmt") == "gray12le":
-            least, most = float(info.get("video.depth_min", 0.01)), float(info.get("video.depth_max", 10))
-            scale = DepthScale(
-                least, most, float(info.get("video.shift", 3.5)), info.get("video.use_log", True)
-            )
-            contents.depth_scales[key] = scale
-            unit = "m" if unit == "m" else "mm"
-            dtype, shape = np.dtype(np.float32 if unit == "m" else np.uint16), (*shape[:2], 1)
-        elif shape[2] != 1:
-            shape = (*shape[:2], 3)
-        if shape[2] == 1 or "depth" in key or info.get("is_depth_map") or info.get("video.is_depth_map"):
-            encoding = "png"
-    elif (data := first_image(key)) and is_tiff(data):
-        dtype, encoding = decode_tiff(data).dtype, "png"
-        if dtype == np.int32:
-            kind, encoding = "tensor", "zlib"
-    else:
-        header = read_header(data) if data else None
-        dtype = np.dtype(np.uint16 if header and header.sample_bytes == 2 else np.uint8)
-        encoding = "jpeg" if header and header.format == "jpeg" else "png"
-    spec = {"description": f"Depth in {unit}."} if unit else {}
-    leaf = Leaf((), _STEPS, spec, shape, dtype, "image" if kind == "image" else "tensor", encoding)
-    return Feature(key, declaration["dtype"], shape, leaf)
+    if len(shape) == 3 and shape[0] <= 4 < shape[2]:
+        return (*shape[1:], shape[0])
+    if len(shape) != 3 or not 1 <= shape[2] <= 4:
+        raise ValueError(f"{key} is a picture of shape {list(shape)}")
+    return shape
+
+
+def _depth_doc(unit: str | None) -> Json:
+    return {"description": f"Depth in {unit}."} if unit else {}
+
+
+def _video(key: str, declaration: Json, sources: LeafSources) -> Feature:
+    info = declaration.get("info") or declaration.get("video_info") or {}
+    height, width, channels = _picture_shape(key, declaration)
+    # lerobot measures these two from the file, whereas the shape is typed by whoever records.
+    size = int(info.get("video.height", height)), int(info.get("video.width", width))
+    if "video.depth_min" in info or info.get("video.pix_fmt") == "gray12le":
+        sources.depth_scales[key] = DepthScale.from_info(info)
+        unit, dtype = ("m", "float32") if info.get("depth_unit") == "m" else ("mm", "uint16")
+        leaf = Leaf((), _STEPS, _depth_doc(unit), (*size, 1), to_dtype(dtype), "image", "png")
+        return Feature(key, "video", (*size, 1), leaf)
+    shape = (*size, 1 if channels == 1 else 3)
+    is_depth = info.get("is_depth_map") or info.get("video.is_depth_map")
+    encoding = "png" if is_depth or channels == 1 or MUST_BE_EXACT.search(key) else "jpeg"
+    return Feature(key, "video", shape, Leaf((), _STEPS, {}, shape, to_dtype("uint8"), "image", encoding))
+
+
+def _image(key: str, declaration: Json, stored: EmbeddedForm | None, sources: LeafSources) -> Feature:
+    height, width, channels = _picture_shape(key, declaration)
+    stored = stored or EmbeddedForm(height, width, to_dtype("uint8"), "png")
+    if stored[:2] != (height, width):
+        sources.warnings.append(
+            f"{key} is declared {height}x{width} but stored as {stored.height}x{stored.width}; "
+            "going by the stored size."
+        )
+    shape = (stored.height, stored.width, channels)
+    doc = _depth_doc((declaration.get("info") or {}).get("depth_unit"))
+    leaf = Leaf((), _STEPS, doc, shape, stored.dtype, "image", "jpeg" if stored.format == "jpeg" else "png")
+    if leaf.storage_problem():
+        leaf = dataclasses.replace(leaf, kind="tensor", encoding="zlib")
+    return Feature(key, "image", shape, leaf)

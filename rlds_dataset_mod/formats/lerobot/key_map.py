@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -11,11 +10,16 @@ import numpy as np
 from rlds_dataset_mod.episodes.leaf import Leaf, dtype_name
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.formats.lerobot.layout import CAMERA_PREFIX, POSITION_COLUMNS, TASK, Feature
+from rlds_dataset_mod.formats.lerobot.layout import (
+    CAMERA_PREFIX,
+    MUST_BE_EXACT,
+    POSITION_COLUMNS,
+    TASK,
+    Feature,
+)
 from rlds_dataset_mod.formats.lerobot.rlds_files import RLDS_FOLDER
 
 _INSTRUCTION_NAMES = ("language_instruction", "natural_language_instruction", "instruction", "task")
-_MUST_BE_EXACT = re.compile(r"depth|mask|segment|(^|[^a-z])seg([^a-z]|$)", re.IGNORECASE)
 _MIN_TENSOR_SIDE = 16  # A smaller tensor is taken for a matrix.
 _MAX_RANK = 5
 
@@ -61,6 +65,7 @@ def map_keys(schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str]) 
             key_map.dropped.append(leaf)
         elif stored := _stored_form(leaf, uses_video):
             key = earlier_keys.get(leaf.key) or _key(leaf, is_picture=stored[0] in ("video", "image"))
+            key = key.replace("/", ".")  # lerobot refuses it, and a camera's key names a folder.
             while key in taken:
                 key = f"rlds.{key}"
             taken.add(key)
@@ -109,7 +114,7 @@ def _stored_form(leaf: Leaf, uses_video: bool) -> tuple[str, tuple[int, ...]] | 
         return ("string", (1,)) if shape in ((), (1,)) else None
     if _is_picture(leaf, shape):
         shape = (*shape, 1)[:3]
-        is_colour = leaf.dtype == np.uint8 and shape[2] == 3 and not _MUST_BE_EXACT.search(leaf.key)
+        is_colour = leaf.dtype == np.uint8 and shape[2] == 3 and not MUST_BE_EXACT.search(leaf.key)
         return "video" if is_colour and uses_video else "image", shape
     if leaf.kind == "tensor" and leaf.is_numeric:
         return dtype_name(leaf.dtype), shape or (1,)
@@ -122,5 +127,5 @@ def _is_picture(leaf: Leaf, shape: tuple[int, ...]) -> bool:
     channels = (*shape, 1)[2]
     if leaf.dtype == np.uint8 and len(shape) == 3:
         return channels in (1, 3, 4)
-    is_named_so = leaf.kind == "image" or bool(_MUST_BE_EXACT.search(leaf.key))
+    is_named_so = leaf.kind == "image" or bool(MUST_BE_EXACT.search(leaf.key))
     return channels == 1 and is_named_so and leaf.dtype in (np.uint8, np.uint16, np.int32, np.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from rlds_dataset_mod.episodes.leaf import Leaf
@@ -25,6 +26,8 @@ V2_STATS_FILE = "meta/episodes_stats.jsonl"
 MODALITY_FILE = "meta/modality.json"
 
 CAMERA_PREFIX = "observation.images."
+# Pictures with such a key hold measurements or labels, which a lossy codec would falsify.
+MUST_BE_EXACT = re.compile(r"depth|mask|segment|(^|[^a-z])seg([^a-z]|$)", re.IGNORECASE)
 TASK = "task"
 # Every dataset declares these. The last three count across the whole dataset.
 GLOBAL_COLUMNS = ("episode_index", "index", "task_index")

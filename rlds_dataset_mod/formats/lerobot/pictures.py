@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,6 +19,13 @@ _PNG_COLOUR_TYPE_OFFSET, _PALETTE = 25, 3
 
 class WrongSize(Exception):
     """A frame has another height or width than its feature."""
+
+
+class EmbeddedForm(NamedTuple):
+    height: int
+    width: int
+    dtype: np.dtype
+    format: str
 
 
 def pixels_of(cell: Cell, feature: Feature) -> np.ndarray:
@@ -57,11 +65,23 @@ def is_tiff(data: bytes) -> bool:
 
 def decode_embedded(data: bytes, feature: Feature) -> np.ndarray:
     if is_tiff(data):
-        return decode_tiff(data).astype(feature.leaf.dtype, copy=False)
+        stored = _decode_tiff(data)
+        pixels = stored.astype(feature.leaf.dtype, copy=False)
+        if pixels is not stored and not np.array_equal(pixels, stored):
+            raise DataError(f"a frame holds {stored.dtype}, where the others hold {pixels.dtype}")
+        return pixels
     return decode_image(data, feature.shape[2], feature.leaf.dtype)
 
 
-def decode_tiff(data: bytes) -> np.ndarray:
+def describe_embedded(data: bytes) -> EmbeddedForm:
+    if is_tiff(data):
+        pixels = _decode_tiff(data)
+        return EmbeddedForm(pixels.shape[0], pixels.shape[1], pixels.dtype, "tiff")
+    header = read_header(data)
+    return EmbeddedForm(header.height, header.width, np.dtype(f"u{header.sample_bytes}"), header.format)
+
+
+def _decode_tiff(data: bytes) -> np.ndarray:
     try:
         with Image.open(io.BytesIO(data), formats=("TIFF",)) as image:
             pixels = np.atleast_3d(np.array(image))

@@ -18,7 +18,7 @@ from rlds_dataset_mod.episodes.leaf import STRING
 from rlds_dataset_mod.episodes.store import LazyColumns
 from rlds_dataset_mod.errors import DataError, listed
 from rlds_dataset_mod.formats.lerobot.decoding import Stored, derived_column, feature_column
-from rlds_dataset_mod.formats.lerobot.features import Contents
+from rlds_dataset_mod.formats.lerobot.features import LeafSources
 from rlds_dataset_mod.formats.lerobot.layout import POSITION_COLUMNS
 from rlds_dataset_mod.formats.lerobot.metadata import EpisodeEntry, read_tasks
 from rlds_dataset_mod.formats.lerobot.rlds_files import EXTRAS_INDEX, EXTRAS_LENGTH, extra_column, stored_form
@@ -31,10 +31,10 @@ from rlds_dataset_mod.storage import Location
 _INTEGER, _REAL = np.dtype(np.int64), np.dtype(np.float64)
 
 
-class Shared(NamedTuple):
+class DatasetFacts(NamedTuple):
     """What all shards of a dataset have in common."""
 
-    contents: Contents
+    sources: LeafSources
     fps: float
     tasks: StoredFile
 
@@ -49,7 +49,7 @@ class EpisodeContent(NamedTuple):
 class LeRobotShard(Shard):
     entries: list[EpisodeEntry] = field(compare=False, repr=False)
     extras: StoredFile | None = field(compare=False, repr=False)
-    shared: Shared = field(compare=False, repr=False)
+    shared: DatasetFacts = field(compare=False, repr=False)
 
     def files(self) -> Mapping[Location, int | None]:
         return {file.location: file.size for file in files_of(self.entries[0], self.extras)}
@@ -71,14 +71,14 @@ class LeRobotShard(Shard):
                 yield self._read_one(position, data, videos, extras)
 
     def column_store(self, content: EpisodeContent) -> LazyColumns:
-        contents, entry, values = self.shared.contents, content.entry, content.values
+        sources, entry, values = self.shared.sources, content.entry, content.values
         makers: dict[str, Callable[..., Column]] = {
-            feature.leaf.key: partial(feature_column, feature, contents.depth_scales.get(feature.key))
-            for feature in contents.features
+            feature.leaf.key: partial(feature_column, feature, sources.depth_scales.get(feature.key))
+            for feature in sources.features
         }
-        makers |= {leaf.key: partial(extra_column, leaf) for leaf in contents.extras}
-        if contents.task:
-            makers[contents.task.key] = partial(Column, contents.task)
+        makers |= {leaf.key: partial(extra_column, leaf) for leaf in sources.extras}
+        if sources.task:
+            makers[sources.task.key] = partial(Column, sources.task)
 
         def load(key: str) -> Column:
             if isinstance(stored := values[key], DataError):
@@ -86,7 +86,7 @@ class LeRobotShard(Shard):
             return makers[key](stored)
 
         loaders = {key: partial(load, key) for key in makers}
-        for leaf in contents.derived:
+        for leaf in sources.derived:
             loaders[leaf.key] = partial(derived_column, leaf, entry.number, entry.length)
         return LazyColumns(loaders, {key: sum(map(len, _pieces(stored))) for key, stored in values.items()})
 
@@ -110,14 +110,14 @@ class LeRobotShard(Shard):
     def _step_values(
         self, entry: EpisodeEntry, data: EpisodeTable, videos: list[VideoFile]
     ) -> dict[str, Stored | DataError]:
-        contents, table = self.shared.contents, data.rows(entry.number, entry.length)
+        sources, table = self.shared.sources, data.rows(entry.number, entry.length)
         values: dict[str, Stored | DataError] = {}
         with data.file.parsing():
             times = self._times(table)
-            if contents.task:
-                values[contents.task.key] = self._tasks(table)
-        clips = dict(zip(contents.cameras, zip(videos, entry.videos, strict=True), strict=True))
-        for feature in contents.features:
+            if sources.task:
+                values[sources.task.key] = self._tasks(table)
+        clips = dict(zip(sources.cameras, zip(videos, entry.videos, strict=True), strict=True))
+        for feature in sources.features:
             leaf = feature.leaf
             if feature.dtype == "video":
                 video, (_, start, end) = clips[feature.key]
@@ -128,7 +128,7 @@ class LeRobotShard(Shard):
                 values[leaf.key] = read_values(table, feature.key, *form)  # type: ignore[arg-type]
             except DataError as damage:
                 values[leaf.key] = damage
-        known = {*POSITION_COLUMNS, *contents.unread, *(feature.key for feature in contents.features)}
+        known = {*POSITION_COLUMNS, *sources.unread, *(feature.key for feature in sources.features)}
         if others := [name for name in table.column_names if name not in known]:
             warn(f"columns that meta/info.json does not declare are not carried over: {listed(others)}.")
         return values
@@ -137,7 +137,7 @@ class LeRobotShard(Shard):
         if (np.diff(read_values(table, "frame_index", _INTEGER)) <= 0).any():
             raise DataError("the episode's rows are not in the order of frame_index")
         times = read_values(table, "timestamp", _REAL)
-        if not (np.abs(times) < 1e9).all() and self.shared.contents.cameras:
+        if not (np.abs(times) < 1e9).all() and self.shared.sources.cameras:
             raise DataError("a timestamp is not a time in a video")
         if not (np.abs(times * self.shared.fps - np.arange(len(times))) < 0.5).all():
             warn("some timestamps are not those of evenly spaced steps, and timestamps are not carried over.")
@@ -157,7 +157,7 @@ class LeRobotShard(Shard):
                 raise DataError("it was written for other episodes; remove its folder to read the rest")
             return {
                 leaf.key: read_values(row, leaf.key, *stored_form(leaf))
-                for leaf in self.shared.contents.extras
+                for leaf in self.shared.sources.extras
             }
 
 

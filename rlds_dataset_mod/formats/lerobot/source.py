@@ -15,10 +15,11 @@ from rlds_dataset_mod.episodes.leaf import STRING, Json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, listed
 from rlds_dataset_mod.formats.lerobot import INFO_FILE, layout
-from rlds_dataset_mod.formats.lerobot.features import read_contents
+from rlds_dataset_mod.formats.lerobot.features import plan_leaves
 from rlds_dataset_mod.formats.lerobot.metadata import EpisodeEntry, Metadata, describing, read_tasks
+from rlds_dataset_mod.formats.lerobot.pictures import EmbeddedForm, describe_embedded
 from rlds_dataset_mod.formats.lerobot.rlds_files import EXTRAS_PATH, RLDS_FOLDER, Origin, read_origin
-from rlds_dataset_mod.formats.lerobot.shards import LeRobotShard, Shared, files_of
+from rlds_dataset_mod.formats.lerobot.shards import DatasetFacts, LeRobotShard, files_of
 from rlds_dataset_mod.formats.lerobot.stored_file import StoredFile
 from rlds_dataset_mod.formats.lerobot.table_reading import EpisodeTable, read_values
 from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, read_provenance
@@ -65,13 +66,14 @@ def open_folder(folder: Location) -> LeRobotSource:
         warnings.append(f"leaving out {counted(empty, 'episode')} without steps.")
         entries = [entry for entry in entries if entry.length > 0]
     with described():
-        contents = read_contents(declared["features"], exported, _first_images(entries))
+        sources = plan_leaves(declared["features"], exported, _first_images(entries))
         splits = _split(entries, declared.get("splits") or {}, warnings.append)
-    shared = Shared(contents, metadata.fps, metadata.file(layout.TASKS_FILES[metadata.version]))
+    shared = DatasetFacts(sources, metadata.fps, metadata.file(layout.TASKS_FILES[metadata.version]))
     read_tasks(shared.tasks)  # So that a fault in it shows before any work.
 
-    if contents.unread:
-        unread = listed(f"{key} ({kind})" for key, kind in contents.unread.items())
+    warnings += sources.warnings
+    if sources.unread:
+        unread = listed(f"{key} ({kind})" for key, kind in sources.unread.items())
         warnings.append(f"features that RLDS has no type for are not carried over: {unread}.")
     if metadata.other_columns:
         warnings.append(f"the episodes' own {listed(sorted(metadata.other_columns))} are not carried over.")
@@ -79,11 +81,11 @@ def open_folder(folder: Location) -> LeRobotSource:
     others = [f"meta/{name}" for name in metadata.listing("meta") if not _KNOWN_META.fullmatch(name)]
     if others := [name for name in others if name not in (provenance["shards"] if provenance else ())]:
         warnings.append(f"these are not carried over: {listed(others)}.")
-    notes = contents.notes()
-    if lossy := [f.key for f in contents.features if f.dtype == "video" and f.leaf.encoding == "jpeg"]:
+    notes = sources.notes()
+    if lossy := [f.key for f in sources.features if f.dtype == "video" and f.leaf.encoding == "jpeg"]:
         notes.append(f"The frames of {listed(lossy)} are read as JPEG images of quality 95.")
 
-    schema = contents.schema(exported[1] if exported else None)
+    schema = sources.schema(exported[1] if exported else None)
     flipped = set(provenance["flipped_channels"] if provenance else ()) & schema.leaves.keys()
     name, info = _name_and_info(folder, declared, exported[0] if exported else None)
     shards = _ShardMaker(metadata, shared, entries)
@@ -98,7 +100,7 @@ def open_folder(folder: Location) -> LeRobotSource:
         notes=notes,
         warnings=warnings,
         declared=declared,
-        stored_keys={feature.leaf.key: feature.key for feature in contents.features},
+        stored_keys={feature.leaf.key: feature.key for feature in sources.features},
         other_files={
             file: not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
             for file, entry in metadata.listing("").items()
@@ -121,14 +123,15 @@ def _still_valid(
     return dataclasses.replace(origin, extras=[], task=origin.task or layout.INSTRUCTION_KEY), schema
 
 
-def _first_images(entries: Sequence[EpisodeEntry]) -> Callable[[str], bytes | None]:
+def _first_images(entries: Sequence[EpisodeEntry]) -> Callable[[str], EmbeddedForm | None]:
     present = [entry for entry in entries if entry.data.size]
 
-    def first_image(key: str) -> bytes | None:
+    def first_image(key: str) -> EmbeddedForm | None:
         for entry in present[:: max(len(present) // _EPISODES_TO_TRY, 1)]:
             # Whoever reads a damaged episode reports it.
             with suppress(DataError), closing(EpisodeTable(entry.data, "episode_index")) as table:
-                return read_values(table.rows(entry.number, entry.length).slice(0, 1), key, STRING)[0]
+                first_row = table.rows(entry.number, entry.length).slice(0, 1)
+                return describe_embedded(read_values(first_row, key, STRING)[0])
         return None
 
     return first_image
@@ -166,7 +169,7 @@ def _name_and_info(folder: Location, declared: Json, origin: Origin | None) -> t
 
 
 class _ShardMaker:
-    def __init__(self, metadata: Metadata, shared: Shared, entries: Sequence[EpisodeEntry]) -> None:
+    def __init__(self, metadata: Metadata, shared: DatasetFacts, entries: Sequence[EpisodeEntry]) -> None:
         self._metadata, self._shared = metadata, shared
         self._frames_in_file = Counter[StoredFile]()
         for entry in entries:
@@ -191,6 +194,6 @@ class _ShardMaker:
         return shards
 
     def _extras(self, entry: EpisodeEntry) -> StoredFile | None:
-        if not self._shared.contents.extras:
+        if not self._shared.sources.extras:
             return None
         return self._metadata.file(EXTRAS_PATH.format(**layout.file_numbers(entry.number)))

@@ -12,6 +12,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from rlds_dataset_mod.console import warn
+from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.lerobot.stored_file import OpenFile, StoredFile
 
@@ -27,6 +28,13 @@ class DepthScale(NamedTuple):
     most: float
     shift: float
     is_logarithmic: bool
+
+    @classmethod
+    def from_info(cls, info: Json) -> DepthScale:
+        """With lerobot's defaults for what a feature's `info` leaves out."""
+        numbers = {"video.depth_min": 0.01, "video.depth_max": 10, "video.shift": 3.5}
+        least, most, shift = (float(info.get(key, default)) for key, default in numbers.items())
+        return cls(least, most, shift, bool(info.get("video.use_log", True)))
 
     def table(self, dtype: np.dtype) -> np.ndarray:
         """The depth for each value: whole millimetres for an integer type, and otherwise metres."""

@@ -22,7 +22,7 @@ from rlds_dataset_mod.formats.sink import PartFiles
 
 MAX_FILE_MEGABYTES = 200
 # lerobot 0.6.1 compares times in float32, which fails for some frames past 1,024 seconds.
-_MAX_FILE_SECONDS = 1000
+MAX_FILE_SECONDS = 1000
 # Trainers read single frames at random, so every other frame is a keyframe, as in lerobot's own files.
 # Each encoder has one thread: the workers fill the cores, and the bytes do not depend on the machine.
 ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
@@ -91,9 +91,9 @@ class VideoJoiner(ExitStack):
 
     def add(self, video: bytes, frames: int) -> None:
         is_full = self._bytes + len(video) > MAX_FILE_MEGABYTES << 20
-        if is_full or self._frames + frames > _MAX_FILE_SECONDS * self._rate:
+        if is_full or self._frames + frames > MAX_FILE_SECONDS * self._rate:
             self.finish()
-        with av.open(io.BytesIO(video), format="mp4") as episode:
+        with av.open(io.BytesIO(video), "r", format="mp4") as episode:
             stream: Any = episode.streams.video[0]
             if self._output is None:
                 # The MP4 writer goes back to its start, which a part cannot.

@@ -131,7 +131,7 @@ def test_past_the_limit_quantiles_come_from_an_even_sample(monkeypatch):
 
 def test_a_video_file_ends_before_its_times_grow_too_large(tmp_path, convert, monkeypatch):
     monkeypatch.setattr("rlds_dataset_mod.engine.plan._MIN_TASKS", 1)
-    monkeypatch.setattr(video_writing, "_MAX_FILE_SECONDS", 1)
+    monkeypatch.setattr(video_writing, "MAX_FILE_SECONDS", 1)
     exported = convert(small_dataset(tmp_path, [2, 3, 4, 7, 1]), "lerobot", fps=5)
     videos = []
     for file in sorted(exported.glob("videos/*/*/*.mp4")):
