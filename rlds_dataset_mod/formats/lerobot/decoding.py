@@ -10,7 +10,7 @@ from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.formats.lerobot.layout import Feature
+from rlds_dataset_mod.formats.lerobot.layout import DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.pictures import decode_embedded, is_tiff
 from rlds_dataset_mod.formats.lerobot.video_reading import Clip, DepthScale
 from rlds_dataset_mod.images.decode import read_header
@@ -19,7 +19,7 @@ from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
 Stored = np.ndarray | Clip
 
 
-def feature_column(feature: Feature, depth_scale: DepthScale | None, stored: Stored) -> Column:
+def feature_column(feature: DeclaredFeature, depth_scale: DepthScale | None, stored: Stored) -> Column:
     leaf = feature.leaf
     if isinstance(stored, np.ndarray) and not feature.is_picture:
         return Column(leaf, stored)
@@ -38,18 +38,18 @@ def derived_column(leaf: Leaf, episode_index: int, length: int) -> Column:
     return Column(leaf, np.arange(length) == (0 if leaf.path[-1] == "is_first" else length - 1))
 
 
-def _frames(clip: Clip, feature: Feature, depth_scale: DepthScale | None) -> Iterator[np.ndarray]:
+def _frames(clip: Clip, feature: DeclaredFeature, depth_scale: DepthScale | None) -> Iterator[np.ndarray]:
     if depth_scale is None:
         return clip.frames("rgb24" if feature.shape[2] == 3 else "gray")
     return map(depth_scale.table(feature.leaf.dtype).take, clip.frames("gray12le"))
 
 
-def _images(files: np.ndarray, feature: Feature) -> Iterator[bytes | np.ndarray]:
+def _images(files: np.ndarray, feature: DeclaredFeature) -> Iterator[bytes | np.ndarray]:
     for data in files:
         yield data if feature.leaf.kind == "image" and not is_tiff(data) else decode_embedded(data, feature)
 
 
-def _as_stored(picture: bytes | np.ndarray, feature: Feature) -> bytes | np.ndarray:
+def _as_stored(picture: bytes | np.ndarray, feature: DeclaredFeature) -> bytes | np.ndarray:
     """Frames are compressed as they are decoded, since a long episode's pixels would take gigabytes."""
     height, width = read_header(picture)[1:3] if isinstance(picture, bytes) else picture.shape[:2]
     if (height, width) != feature.shape[:2]:

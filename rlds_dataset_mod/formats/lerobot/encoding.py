@@ -19,7 +19,7 @@ from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.lerobot import statistics
 from rlds_dataset_mod.formats.lerobot.arrays import IMAGE_TYPE, to_column
 from rlds_dataset_mod.formats.lerobot.export import Export
-from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, TASK, Feature
+from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, TASK, DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.pictures import WrongSize, decode_embedded, embed, pixels_of
 from rlds_dataset_mod.formats.lerobot.rlds_files import extras_row
 from rlds_dataset_mod.formats.lerobot.video_writing import MAX_FILE_SECONDS, encode_video
@@ -102,7 +102,7 @@ def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
 
 
 def _encode_pictures(
-    cells: Sequence[Cell], feature: Feature, export: Export
+    cells: Sequence[Cell], feature: DeclaredFeature, export: Export
 ) -> tuple[bytes | pa.Array, np.ndarray]:
     """A video or a column of images, and a sample of the pixels."""
     sampled, samples = statistics.sampled_steps(len(cells)), []

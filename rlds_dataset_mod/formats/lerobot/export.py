@@ -13,7 +13,7 @@ from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.formats.lerobot import layout
 from rlds_dataset_mod.formats.lerobot.arrays import IMAGE_TYPE, column_type
 from rlds_dataset_mod.formats.lerobot.key_map import KeyMap
-from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, POSITION_COLUMNS, V3, Feature
+from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, POSITION_COLUMNS, V3, DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.statistics import stat_shape
 from rlds_dataset_mod.formats.lerobot.video_writing import MAX_FILE_MEGABYTES, video_info
 
@@ -34,7 +34,7 @@ class Export:
         return int(self.rate) if self.rate.denominator == 1 else float(self.rate)
 
     @cached_property
-    def cameras(self) -> list[Feature]:
+    def cameras(self) -> list[DeclaredFeature]:
         return [feature for feature in self.keys.features if feature.dtype == "video"]
 
     @cached_property
@@ -97,7 +97,7 @@ class Export:
             "annotation": {"human.task_description": {"original_key": "task_index"}},
         }
 
-    def _declaration(self, feature: Feature) -> Json:
+    def _declaration(self, feature: DeclaredFeature) -> Json:
         earlier = self.earlier.get("features", {}).get(feature.key, {})
         declared: Json = {"dtype": feature.dtype, "shape": list(feature.shape), "names": None}
         if not feature.is_picture:
@@ -114,7 +114,7 @@ class Export:
         return declared
 
 
-def _column_type(feature: Feature) -> pa.DataType:
+def _column_type(feature: DeclaredFeature) -> pa.DataType:
     if feature.dtype == "image":
         return IMAGE_TYPE
     return pa.string() if feature.dtype == "string" else column_type(feature.leaf.dtype, feature.shape)

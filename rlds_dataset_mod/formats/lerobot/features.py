@@ -18,7 +18,7 @@ from rlds_dataset_mod.formats.lerobot.layout import (
     MUST_BE_EXACT,
     POSITION_COLUMNS,
     TASK,
-    Feature,
+    DeclaredFeature,
 )
 from rlds_dataset_mod.formats.lerobot.pictures import EmbeddedForm
 from rlds_dataset_mod.formats.lerobot.rlds_files import RLDS_FOLDER, Origin
@@ -35,7 +35,7 @@ _VECTORS = ("action", "observation.state")  # They stay vectors even with one nu
 class LeafSources:
     """Where each leaf of the schema gets its values."""
 
-    features: list[Feature] = field(default_factory=list)
+    features: list[DeclaredFeature] = field(default_factory=list)
     task: Leaf | None = None
     extras: list[Leaf] = field(default_factory=list)  # From the tables in meta/rlds.
     derived: list[Leaf] = field(default_factory=list)  # The flags and the episode's number.
@@ -138,7 +138,7 @@ def _free_path(path: Path, sources: LeafSources) -> Path:
     return path
 
 
-def _fits(leaf: Leaf, feature: Feature) -> bool:
+def _fits(leaf: Leaf, feature: DeclaredFeature) -> bool:
     """Whether a feature is still what was exported. lerobot's tools may have changed it since."""
     if feature.is_picture:
         return (*leaf.shape, 1)[:3] == feature.shape
@@ -152,7 +152,7 @@ def _shape(declaration: Json) -> tuple[int, ...]:
     return shape
 
 
-def _tensor(key: str, declaration: Json) -> Feature:
+def _tensor(key: str, declaration: Json) -> DeclaredFeature:
     shape, dtype, names = _shape(declaration), to_dtype(declaration["dtype"]), declaration.get("names")
     if isinstance(names, dict) and all(isinstance(group, list) for group in names.values()):
         names = [name for group in names.values() for name in group]
@@ -165,7 +165,7 @@ def _tensor(key: str, declaration: Json) -> Feature:
         # tf.Example's own lists hold only 32-bit floats.
         encoding="bytes" if dtype == np.float64 else "none",
     )
-    return Feature(key, declaration["dtype"], shape, leaf)
+    return DeclaredFeature(key, declaration["dtype"], shape, leaf)
 
 
 def _picture_shape(key: str, declaration: Json) -> tuple[int, ...]:
@@ -184,7 +184,7 @@ def _depth_doc(unit: str | None) -> Json:
     return {"description": f"Depth in {unit}."} if unit else {}
 
 
-def _video(key: str, declaration: Json, sources: LeafSources) -> Feature:
+def _video(key: str, declaration: Json, sources: LeafSources) -> DeclaredFeature:
     info = declaration.get("info") or declaration.get("video_info") or {}
     height, width, channels = _picture_shape(key, declaration)
     # lerobot measures these two from the file, whereas the shape is typed by whoever records.
@@ -193,14 +193,16 @@ def _video(key: str, declaration: Json, sources: LeafSources) -> Feature:
         sources.depth_scales[key] = DepthScale.from_info(info)
         unit, dtype = ("m", "float32") if info.get("depth_unit") == "m" else ("mm", "uint16")
         leaf = Leaf((), _STEPS, _depth_doc(unit), (*size, 1), to_dtype(dtype), "image", "png")
-        return Feature(key, "video", (*size, 1), leaf)
+        return DeclaredFeature(key, "video", (*size, 1), leaf)
     shape = (*size, 1 if channels == 1 else 3)
     is_depth = info.get("is_depth_map") or info.get("video.is_depth_map")
     encoding = "png" if is_depth or channels == 1 or MUST_BE_EXACT.search(key) else "jpeg"
-    return Feature(key, "video", shape, Leaf((), _STEPS, {}, shape, to_dtype("uint8"), "image", encoding))
+    return DeclaredFeature(
+        key, "video", shape, Leaf((), _STEPS, {}, shape, to_dtype("uint8"), "image", encoding)
+    )
 
 
-def _image(key: str, declaration: Json, stored: EmbeddedForm | None, sources: LeafSources) -> Feature:
+def _image(key: str, declaration: Json, stored: EmbeddedForm | None, sources: LeafSources) -> DeclaredFeature:
     height, width, channels = _picture_shape(key, declaration)
     stored = stored or EmbeddedForm(height, width, to_dtype("uint8"), "png")
     if stored[:2] != (height, width):
@@ -213,4 +215,4 @@ def _image(key: str, declaration: Json, stored: EmbeddedForm | None, sources: Le
     leaf = Leaf((), _STEPS, doc, shape, stored.dtype, "image", "jpeg" if stored.format == "jpeg" else "png")
     if leaf.storage_problem():
         leaf = dataclasses.replace(leaf, kind="tensor", encoding="zlib")
-    return Feature(key, "image", shape, leaf)
+    return DeclaredFeature(key, "image", shape, leaf)

@@ -15,7 +15,7 @@ from rlds_dataset_mod.formats.lerobot.layout import (
     MUST_BE_EXACT,
     POSITION_COLUMNS,
     TASK,
-    Feature,
+    DeclaredFeature,
 )
 from rlds_dataset_mod.formats.lerobot.rlds_files import RLDS_FOLDER
 
@@ -26,7 +26,7 @@ _MAX_RANK = 5
 
 @dataclass
 class KeyMap:
-    features: list[Feature] = field(default_factory=list)
+    features: list[DeclaredFeature] = field(default_factory=list)
     instruction: Leaf | None = None
     extras: list[Leaf] = field(default_factory=list)  # Those that have no place in LeRobot's own files.
     dropped: list[Leaf] = field(default_factory=list)
@@ -69,7 +69,7 @@ def map_keys(schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str]) 
             while key in taken:
                 key = f"rlds.{key}"
             taken.add(key)
-            key_map.features.append(Feature(key, *stored, leaf))
+            key_map.features.append(DeclaredFeature(key, *stored, leaf))
         else:
             key_map.extras.append(leaf)
     return key_map

@@ -36,7 +36,7 @@ INSTRUCTION_KEY = "steps/language_instruction"
 
 
 @dataclass(frozen=True)
-class Feature:
+class DeclaredFeature:
     """An entry of info.json's `features`, and the step feature that has the same values."""
 
     key: str

@@ -10,7 +10,7 @@ from PIL import Image
 
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.formats.lerobot.layout import V3, Feature
+from rlds_dataset_mod.formats.lerobot.layout import V3, DeclaredFeature
 from rlds_dataset_mod.images.decode import decode_image, read_header
 from rlds_dataset_mod.images.encode import encode_png
 
@@ -28,13 +28,13 @@ class EmbeddedForm(NamedTuple):
     format: str
 
 
-def pixels_of(cell: Cell, feature: Feature) -> np.ndarray:
+def pixels_of(cell: Cell, feature: DeclaredFeature) -> np.ndarray:
     pixels = cell.value()
     _check_size(pixels.shape[:2], feature)
     return pixels.reshape(feature.shape)
 
 
-def embed(cell: Cell, feature: Feature, version: str) -> bytes:
+def embed(cell: Cell, feature: DeclaredFeature, version: str) -> bytes:
     """The file to store for a frame: its stored bytes wherever Pillow reads those as the feature says."""
     leaf = feature.leaf
     if leaf.dtype != np.uint8 and (leaf.dtype != np.uint16 or version != V3):
@@ -63,7 +63,7 @@ def is_tiff(data: bytes) -> bool:
     return data[:4] in (b"II*\0", b"MM\0*")
 
 
-def decode_embedded(data: bytes, feature: Feature) -> np.ndarray:
+def decode_embedded(data: bytes, feature: DeclaredFeature) -> np.ndarray:
     if is_tiff(data):
         stored = _decode_tiff(data)
         pixels = stored.astype(feature.leaf.dtype, copy=False)
@@ -90,6 +90,6 @@ def _decode_tiff(data: bytes) -> np.ndarray:
     return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
 
 
-def _check_size(size: tuple[int, ...], feature: Feature) -> None:
+def _check_size(size: tuple[int, ...], feature: DeclaredFeature) -> None:
     if size != feature.shape[:2]:
         raise WrongSize(f"{size[0]}x{size[1]}, not {feature.shape[0]}x{feature.shape[1]}")

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Json
-from rlds_dataset_mod.formats.lerobot.layout import V3, Feature
+from rlds_dataset_mod.formats.lerobot.layout import V3, DeclaredFeature
 
 _MOMENTS = ("min", "max", "mean", "std")
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
@@ -22,7 +22,7 @@ def stat_names(version: str) -> tuple[str, ...]:
     return (*_MOMENTS, *_QUANTILES) if version == V3 else _MOMENTS
 
 
-def stat_shape(feature: Feature, version: str) -> tuple[int, ...] | None:
+def stat_shape(feature: DeclaredFeature, version: str) -> tuple[int, ...] | None:
     """None for a feature that gets no statistics."""
     if feature.is_picture:
         return (1 if version == V3 and feature.shape[2] == 1 else 3, 1, 1)

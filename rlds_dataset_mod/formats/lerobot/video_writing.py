@@ -17,7 +17,7 @@ from av.video.reformatter import VideoReformatter
 
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.lerobot.layout import Feature
+from rlds_dataset_mod.formats.lerobot.layout import DeclaredFeature
 from rlds_dataset_mod.formats.sink import PartFiles
 
 MAX_FILE_MEGABYTES = 200
@@ -35,12 +35,12 @@ ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
 _KEYFRAME_INTERVAL = 2
 
 
-def pixel_format(codec: str, feature: Feature) -> str:
+def pixel_format(codec: str, feature: DeclaredFeature) -> str:
     has_odd_side = feature.shape[0] % 2 or feature.shape[1] % 2
     return "yuv444p" if codec == "h264" and has_odd_side else "yuv420p"
 
 
-def encode_video(frames: Iterable[np.ndarray], feature: Feature, codec: str, rate: Fraction) -> bytes:
+def encode_video(frames: Iterable[np.ndarray], feature: DeclaredFeature, codec: str, rate: Fraction) -> bytes:
     encoder, options = ENCODERS[codec]
     os.environ.setdefault("SVT_LOG", "1")  # Or SVT-AV1 prints its settings for every episode.
     file, converter = io.BytesIO(), VideoReformatter()
@@ -72,7 +72,7 @@ def _mux(container: Any, packets: Iterable[av.Packet]) -> None:
         container.mux(packet)
 
 
-def video_info(feature: Feature, codec: str, fps: float) -> Json:
+def video_info(feature: DeclaredFeature, codec: str, fps: float) -> Json:
     """The `info` of a video feature in info.json, less the key that says whether it is depth."""
     height, width, channels = feature.shape
     settings = {"height": height, "width": width, "channels": channels, "fps": fps, "codec": codec}
