@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +24,7 @@ from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates
 from rlds_dataset_mod.mods.builtin.structure import DropFeatures
 from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.mods.contract import Tally
-from rlds_dataset_mod.mods.deciding import fitted_to_splits
+from rlds_dataset_mod.mods.deciding import fitted_to_splits, with_attributes
 from rlds_dataset_mod.mods.loading.choice import ChosenMod
 
 # A mod in a member's chain, with its position among the job's mods. Those that a flag adds have none.
@@ -144,12 +142,10 @@ def _steps_of_members(
 ) -> list[list[_Step]]:
     """Each member's own mods, then its name, so that the shared mods can read that, and then those."""
     key, edges = source.settings.source_key, [0, *itertools.accumulate(source.settings.own_mods)]
-    shared = fitted_to_splits(chosen[edges[-1] :], source, splits)
-    for position, item in enumerate(shared):
-        if isinstance(item.mod, DropDuplicates):
-            mod = copy.copy(item.mod)
-            mod._ignored_key, mod._with_image_edits = key, any(source.settings.own_mods)
-            shared[position] = dataclasses.replace(item, mod=mod)
+    shared = [
+        with_attributes(item, DropDuplicates, _ignored_key=key, _with_image_edits=edges[-1] > 0)
+        for item in fitted_to_splits(chosen[edges[-1] :], source, splits)
+    ]
     steps: list[list[_Step]] = []
     for member, (start, stop) in zip(source.members, itertools.pairwise(edges), strict=True):
         own = fitted_to_splits(chosen[start:stop], member.source, splits, member.starts)

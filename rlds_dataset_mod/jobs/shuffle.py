@@ -31,7 +31,7 @@ class ShuffledSplit:
     ) -> ShuffledSplit:
         # Sorting by independent draws is uniform, and does not depend on NumPy's generators.
         order = np.argsort(draws(f"shuffle {split}", seed, indexes), kind="stable")
-        return cls(shards, indexes, rows["offset"].copy(), rows["checksum"].copy(), order)
+        return cls(shards, *map(_compact, (indexes, rows["offset"], rows["checksum"], order)))
 
     def task_for(self, task: Task) -> Task:
         return _ShuffledTask(task.number, task.span, task.shards, shuffled=self)
@@ -53,11 +53,16 @@ class ShuffledSplit:
         return receipt.source_content
 
     def _places(self, task: Task) -> slice:
-        start = int(np.searchsorted(self.indexes, task.span.start))
+        start = int(np.searchsorted(self.indexes, self.indexes.dtype.type(task.span.start)))
         return slice(start, start + task.episodes)
 
     def _shard_of(self, index: int) -> Shard:
         return self.shards[bisect.bisect_right(self.shards, index, key=lambda shard: shard.first_index) - 1]
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """In the smallest dtype that holds them, since every worker gets a copy."""
+    return values.astype(np.min_scalar_type(int(values.max())))
 
 
 @dataclass(frozen=True)

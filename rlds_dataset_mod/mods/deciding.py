@@ -43,12 +43,17 @@ def fitted_to_splits(
 ) -> list[ChosenMod]:
     """`read` names the splits that will be read, and `starts` gives their first indexes in a merge."""
     indexes = {s: range(starts.get(s, 0), starts.get(s, 0) + source.count(s)) for s in source.splits}
-    fitted = list(chosen)
-    for position, item in enumerate(chosen):
-        if isinstance(item.mod, SplitAwareFilter):
-            fitted[position] = dataclasses.replace(item, mod=copy.copy(item.mod))
-            fitted[position].mod._splits = SourceSplits(indexes, [s for s in read if s in indexes])
-    return fitted
+    splits = SourceSplits(indexes, [split for split in read if split in indexes])
+    return [with_attributes(item, SplitAwareFilter, _splits=splits) for item in chosen]
+
+
+def with_attributes(item: ChosenMod, kind: type, **attributes: object) -> ChosenMod:
+    """Sets them on a copy of a mod of this `kind`, since the caller's instance may serve other jobs."""
+    if not isinstance(item.mod, kind):
+        return item
+    mod = copy.copy(item.mod)
+    vars(mod).update(attributes)
+    return dataclasses.replace(item, mod=mod)
 
 
 class Verdict(IntEnum):
@@ -103,13 +108,7 @@ class DecidingFilter(NumpyMod):
 
 
 def with_new_decisions(chosen: Sequence[ChosenMod]) -> list[ChosenMod]:
-    """Copies the deciding filters, since the caller's instances may serve other jobs."""
-    fresh = list(chosen)
-    for position, item in enumerate(chosen):
-        if isinstance(item.mod, DecidingFilter):
-            fresh[position] = dataclasses.replace(item, mod=copy.copy(item.mod))
-            fresh[position].mod._decision = Decision()
-    return fresh
+    return [with_attributes(item, DecidingFilter, _decision=Decision()) for item in chosen]
 
 
 def grouping_leaf(schema: Schema, key: str) -> Leaf:

@@ -4,13 +4,16 @@ import collections
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from rlds_dataset_mod import RldsModError, modify_dataset
+from rlds_dataset_mod import RldsModError, convert_dataset, modify_dataset
 from rlds_dataset_mod.jobs.holdout import held_out_groups
 from rlds_dataset_mod.jobs.shuffle import ShuffledSplit
+from rlds_dataset_mod.mod_functions import TfdsModFunction
 from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates, LimitEpisodes
 from rlds_dataset_mod.mods.builtin.episode_filters import FilterEpisodes
 from rlds_dataset_mod.mods.builtin.select_episodes import SelectEpisodes
@@ -261,3 +264,34 @@ def test_the_dropped_table_names_each_episode_and_its_mod(tasks, modify, tmp_pat
     assert ids(modify(tasks, [SelectEpisodes(file=file)])) == [2, 4, 5]
     with pytest.raises(RldsModError, match="inside the dataset"):
         modify(tasks, mods, dropped=tasks / "dropped.csv")
+
+
+def test_a_shuffle_gives_lerobot_the_same_order(tasks, tmp_path, modify):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    options = {"splits": "train[:8]", "shuffle": True}
+    output = convert_dataset(tasks, tmp_path / "lerobot", to="lerobot", fps=10, n_workers=1, **options).path
+    files = sorted(Path(output).glob("data/*/*.parquet"))
+    actions = [action for file in files for action in parquet.read_table(file)["action"].to_pylist()]
+    assert [action[0] for action in actions[::2]] == ids(modify(tasks, None, **options))
+
+
+class Twice(TfdsModFunction):
+    @classmethod
+    def mod_features(cls, features):
+        return features
+
+    @classmethod
+    def mod_dataset(cls, ds):
+        return ds.flat_map(lambda episode: tf.data.Dataset.from_tensors(episode).repeat(2))
+
+
+class Odd(Twice):
+    @classmethod
+    def mod_dataset(cls, ds):
+        return ds.filter(lambda episode: episode["id"] % 2 == 1)
+
+
+def test_a_limit_follows_a_tensorflow_filter_but_not_a_mod_that_multiplies_episodes(tasks, modify):
+    assert ids(modify(tasks, [Odd, LimitEpisodes(2)], splits="train[:6]")) == [1, 3]
+    with pytest.raises(RldsModError, match=r"several episodes of this one|must see each split in order"):
+        modify(tasks, [Twice, LimitEpisodes(2)], splits="train[:2]")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
-from rlds_dataset_mod import RldsModError, merge_datasets
+from rlds_dataset_mod import RldsModError, convert_dataset, merge_datasets
 from rlds_dataset_mod.cli.main import main
 from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates, LimitEpisodes
 from rlds_dataset_mod.mods.builtin.select_episodes import SelectEpisodes
@@ -164,3 +164,23 @@ def test_other_differences_are_refused_even_with_keep_common(tmp_path, merge, fi
     ]
     with pytest.raises(RldsModError, match=message):
         merge(sources, keep_common=True)
+
+
+def test_sources_of_every_format_merge_and_shuffle(tmp_path, merge):
+    h5py = pytest.importorskip("h5py")
+    pytest.importorskip("pyarrow")
+    (tmp_path / "aloha").mkdir()
+    for number in range(3):
+        with h5py.File(tmp_path / "aloha" / f"episode_{number}.hdf5", "w") as file:
+            file["action"] = np.full((2, 3), 100 + number, np.float32)
+            file["observations/qpos"] = np.zeros((2, 3), np.float32)
+    rlds = write_tasks(tmp_path, {"train": sorted_by_task(range(1, 4), 1)})
+    lerobot = convert_dataset(rlds, tmp_path / "converted", to="lerobot", fps=10, n_workers=1).path
+    sources, mods = [rlds, tmp_path / "aloha", lerobot], [SelectEpisodes([4, 7], invert=True)]
+
+    def first_actions(folder):
+        return [episode["steps"][0]["action"][0] for episode in read_episodes(folder)]
+
+    assert first_actions(merge(sources, mods, keep_common=True)) == [1, 2, 3, 100, 102, 1, 3]
+    shuffled = first_actions(merge(sources, mods, "shuffled", keep_common=True, shuffle=True))
+    assert sorted(shuffled) == [1, 1, 2, 3, 3, 100, 102] != shuffled
