@@ -53,9 +53,9 @@ def _pieces(column: Column, with_image_edits: bool) -> Iterator[Buffer]:
     yield str([len(column.items), *(lengths.tolist() for lengths in column.row_lengths)]).encode()
     if column.leaf.is_blob:
         for cell in column.cells():
-            is_encoded_image = cell.leaf.kind == "image" and isinstance(cell.stored, bytes | memoryview)
-            if is_encoded_image and not (with_image_edits and cell.edits):
-                yield memoryview(cell.stored)
+            counts_as_stored = cell.leaf.kind == "image" and not (with_image_edits and cell.edits)
+            if counts_as_stored and isinstance(cell.stored, bytes | memoryview):
+                yield cell.stored
             else:
                 yield from _array_pieces(cell.value())
     else:

@@ -40,7 +40,7 @@ def select_episodes(
             zip(everything, pool.map(lambda shard: shard.unusable_because(), everything), strict=True)
         )
     chosen: dict[str, list[Shard]] = {split: [] for split in ranges}
-    extents, unusable = [], []
+    extents, unusable = list[Extent](), list[Shard]()
     for split, in_split in ranges.items():
         wanted = max_episodes or source.count(split)
         for shard in source.splits[split]:

@@ -22,7 +22,7 @@ def uncommon_keys(schemas: Sequence[Schema]) -> list[list[str]]:
 
 def merged_schema(schemas: Sequence[Schema], labels: Sequence[str]) -> Schema:
     """The first one's docs are kept."""
-    merged, rows, cures = [], [], []
+    merged, rows, cures = list[Leaf](), list[tuple[str, str, str]](), list[str]()
     for key in sorted({key for schema in schemas for key in schema.leaves}):
         found = [schema.leaves.get(key) for schema in schemas]
         present = [leaf for leaf in found if leaf]

@@ -100,7 +100,7 @@ def _mistakes(table: dict[str, Any], keys: tuple[str, ...], also_known: tuple[st
 def _merge_mistakes(merges: Any, used: list[Any]) -> list[str]:
     if not (isinstance(merges, dict) and all(isinstance(table, dict) for table in merges.values())):
         return ["The settings of a merge go under a line [merges.NAME], where NAME is its merge_into."]
-    mistakes = []
+    mistakes: list[str] = []
     for name, table in merges.items():
         found = _mistakes(table, _MERGE_KEYS)
         if name not in used:

@@ -82,5 +82,5 @@ class SelectEpisodes(SplitAwareFilter):
             raise RldsModError("the episodes' split is not known here, so give indexes without a split.")
         if self._split not in (None, episode.split):
             return True
-        indexes = self._by_split.get(episode.split) or self._by_split.get(None, ())
+        indexes = self._by_split.get(episode.split) or self._by_split.get(None) or set()
         return (episode.index in indexes) != self._invert
