@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from isal import isal_zlib as zlib  # Three times as fast as the standard module, for 2% in size.
 
-from rlds_dataset_mod.records.framing import Buffer, Sink
+from rlds_dataset_mod.records.framing import Buffer, ByteSink
 
 Compression = Literal["none", "gzip", "zlib"]
 
@@ -50,7 +50,7 @@ class ChunkDeflater:
 
 
 class ChunkJoiner:
-    def __init__(self, sink: Sink, compression: Compression) -> None:
+    def __init__(self, sink: ByteSink, compression: Compression) -> None:
         self.sink, self.is_zlib, self.adler = sink, compression == "zlib", 1
         if self.is_zlib:
             sink.write(_ZLIB_HEADER)

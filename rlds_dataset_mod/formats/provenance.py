@@ -8,7 +8,7 @@ import xxhash
 
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.records.framing import Buffer, Sink
+from rlds_dataset_mod.records.framing import Buffer, ByteSink
 from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.storage.json_files import read_json
 
@@ -46,7 +46,7 @@ def check_format(file: Location, content: Json, newest: int) -> None:
 class Checksummer:
     """Passes bytes on to `sink`, if any, keeping their count and checksum."""
 
-    def __init__(self, sink: Sink | None = None) -> None:
+    def __init__(self, sink: ByteSink | None = None) -> None:
         self._sink, self._hash, self.size = sink, xxhash.xxh3_128(), 0
 
     def write(self, data: Buffer, /) -> None:
@@ -66,7 +66,7 @@ def _blocks(file: Location, size: int) -> Iterator[bytes]:
             yield block
 
 
-def file_checksum(file: Location, size: int, copy_to: Sink | None = None) -> str:
+def file_checksum(file: Location, size: int, copy_to: ByteSink | None = None) -> str:
     checksummer = Checksummer(copy_to)
     for block in _blocks(file, size):
         checksummer.write(block)

@@ -148,11 +148,11 @@ class RecordReader:
         return DataError(f"{self.name}: record {self.number} at offset {self.offset}: {cause}")
 
 
-class Sink(Protocol):
+class ByteSink(Protocol):
     def write(self, data: Buffer, /) -> object: ...
 
 
-def write_record(sink: Sink, pieces: Sequence[Buffer]) -> int:
+def write_record(sink: ByteSink, pieces: Sequence[Buffer]) -> int:
     """Writes one record whose payload is `pieces` end to end, and returns the payload's length."""
     length = sum(map(len, pieces))
     if length > MAX_RECORD_BYTES:

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.records.framing import FRAMING_BYTES, Sink
+from rlds_dataset_mod.records.framing import FRAMING_BYTES, ByteSink
 
 REINDEX = "Write it again with `rlds-mod index`."
 
 
-def write_index(sink: Sink, record_ends: Iterable[int]) -> int:
+def write_index(sink: ByteSink, record_ends: Iterable[int]) -> int:
     """Returns the number of records."""
     offset = count = 0
     for end in record_ends:

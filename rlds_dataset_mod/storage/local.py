@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from rlds_dataset_mod.atomic import UNSUPPORTED, hidden_sibling, sync
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.records.framing import Sink
+from rlds_dataset_mod.records.framing import ByteSink
 from rlds_dataset_mod.storage.location import Entry, Location, LockHeld
 
 _WRITE_BUFFER_BYTES = 1 << 20
@@ -85,7 +85,7 @@ class LocalLocation(Location):
         return open(self.url, "rb")
 
     @contextmanager
-    def create(self, durable_from: int = 0) -> Iterator[Sink]:
+    def create(self, durable_from: int = 0) -> Iterator[ByteSink]:
         try:
             with io.BufferedWriter(_EagerFile(self.url, durable_from), _WRITE_BUFFER_BYTES) as file:
                 yield file

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO, ClassVar, NamedTuple
 
-from rlds_dataset_mod.records.framing import Sink
+from rlds_dataset_mod.records.framing import ByteSink
 
 
 class Entry(NamedTuple):
@@ -72,7 +72,7 @@ class Location(ABC):
         """
 
     @abstractmethod
-    def create(self, durable_from: int = 0) -> AbstractContextManager[Sink]:
+    def create(self, durable_from: int = 0) -> AbstractContextManager[ByteSink]:
         """A new file in an existing folder, durable once the block ends and gone if the block fails.
 
         A power cut may still damage a file of fewer than `durable_from` bytes.

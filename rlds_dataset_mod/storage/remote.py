@@ -13,7 +13,7 @@ from datetime import datetime
 from typing import Any, BinaryIO, TypeVar, cast
 
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.records.framing import Sink
+from rlds_dataset_mod.records.framing import ByteSink
 from rlds_dataset_mod.storage.lease import TICKET_SUFFIX, Lease, TicketVersion, heartbeats_paused
 from rlds_dataset_mod.storage.location import Entry, Location
 from rlds_dataset_mod.storage.read_ahead import ReadAhead
@@ -87,7 +87,7 @@ class RemoteLocation(Location):
         return cast(BinaryIO, ReadAhead(self._read_range, size, read_ahead_to))
 
     @contextmanager
-    def create(self, durable_from: int = 0) -> Iterator[Sink]:
+    def create(self, durable_from: int = 0) -> Iterator[ByteSink]:
         upload = Upload(self._store, self._path, self.url)
         try:
             yield upload
