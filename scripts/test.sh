@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Installs what the checks need and runs them: linters and every test on the newest libraries, then the
-# compatibility tests on OpenVLA's pins. With arguments, runs only pytest on the newest, passing them on;
-# SKIP_INSTALL=1 then spares the check for newer packages.
+# compatibility tests on OpenVLA's pins and on the lowest versions allowed. With arguments, runs only pytest
+# on the newest, passing them on; SKIP_INSTALL=1 then spares the check for newer packages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # Packages are installed without bytecode, and compiling TensorFlow at every import takes minutes in all.
 unset PYTHONDONTWRITEBYTECODE
 newest=$PWD/.venv-newest
 pinned=$PWD/.venv-openvla
+lowest=$PWD/.venv-lowest
 
 # TensorFlow 2.15 has no wheels past Python 3.11.
 python_for_pins() {
@@ -40,6 +41,25 @@ install_beside_pins() {
         return 1
     fi
     "${pip[@]}" install --no-compile --no-deps --target "$pinned/oldest-tfds" tensorflow-datasets==4.9.2
+}
+
+# The lowest version of each dependency that pyproject.toml allows, without TensorFlow, PyTorch and Ray.
+install_lowest() {
+    local uv=("$newest/bin/uv" --quiet)
+    "${uv[@]}" venv --clear --python "$1" "$lowest"
+    "${uv[@]}" pip install --python "$lowest" --resolution lowest-direct -r pyproject.toml \
+        --extra gcs --extra s3 --extra hf --extra hdf5 --extra lerobot --extra lmdb \
+        pytest==9.2.0 pytest-timeout==2.4.0
+}
+
+# The real readers of LeRobot and a browser. Where they cannot be had, their tests skip and say so.
+install_oracles() {
+    if command -v micromamba >/dev/null; then
+        bash scripts/install_lerobot.sh
+    fi
+    if [ -n "${CI:-}" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v chromium >/dev/null; then
+        apt-get update -qq && apt-get install -qq --yes chromium >/dev/null
+    fi
 }
 
 # Loopback is the only network, since older TFDS, gcsfs, botocore and Ray try outside hosts; the Ray tests
@@ -92,8 +112,11 @@ if [ -n "$old_python" ]; then
     # shellcheck disable=SC2046  # One word for each file.
     run_pytest "$pinned" -m compat $(grep -rl 'mark\.compat' tests --include='test_*.py')
     PYTHONPATH=$pinned/oldest-tfds run_pytest "$pinned" tests/formats/tfds/test_finding.py tests/jobs/test_modify.py
+    install_lowest "$old_python"
+    PYTHONPATH=$PWD isolated "$lowest/bin/python" -m pytest --quiet tests/test_lowest_versions.py
 else
     echo "Skipping the tests on OpenVLA's pins: they need Python 3.10 or 3.11." >&2
     [ -z "${CI:-}" ]
 fi
+install_oracles
 run_pytest "$newest"
