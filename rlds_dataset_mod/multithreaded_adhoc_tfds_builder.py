@@ -11,6 +11,7 @@ from rlds_dataset_mod.engine.job import Job
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.plan import plan_spans
 from rlds_dataset_mod.engine.run import run_job
+from rlds_dataset_mod.engine.target import stored_identities
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.source import DatasetName, Extent, Span
@@ -18,7 +19,12 @@ from rlds_dataset_mod.formats.tfds.features_json import schema_files, schema_fro
 from rlds_dataset_mod.formats.tfds.folder import VERSION, default_data_dir
 from rlds_dataset_mod.formats.tfds.sink import TfdsSink
 from rlds_dataset_mod.jobs.generator_recipe import GeneratorRecipe
-from rlds_dataset_mod.mods.loading.fingerprint import fingerprint, ignoring_changes_by_the_run
+from rlds_dataset_mod.mods.loading.fingerprint import (
+    fingerprint,
+    fingerprint_in_first_release,
+    identify,
+    ignoring_changes_by_the_run,
+)
 from rlds_dataset_mod.mods.loading.shipping import Shippable
 from rlds_dataset_mod.storage import PathLike, locate
 
@@ -84,20 +90,32 @@ class MultiThreadedAdhocDatasetBuilder:
     @ignoring_changes_by_the_run()
     def download_and_prepare(self) -> None:
         extents = [extent for split, info in self._splits.items() for extent in _extents(split, info)]
+        console = Console()
         job = Job(
             target=self._name.under(self._target_dir),
             sink=TfdsSink(self._name, self._info, self._schema),
             splits=list(self._splits),
-            identity={
-                "generator_fcn": {"code": fingerprint(self._generator_fcn)},
-                "features": {"metadata": fingerprint(schema_files(self._schema))},
-                "episodes": {split: int(info.num_examples) for split, info in self._splits.items()},
-            },
+            identity=self._identity(console),
             spans=plan_spans(extents, may_join=False),
             recipe=Shippable(GeneratorRecipe(self._generator_fcn, self._schema), [self._generator_fcn]),
         )
-        run_job(job, self._options, Console())
+        run_job(job, self._options, console)
         self._reader = None
+
+    def _identity(self, console: Console) -> Json:
+        def identity(hash_of: Callable[[Any], str]) -> Json:
+            return {
+                "generator_fcn": {"code": hash_of(self._generator_fcn)},
+                "features": {"metadata": hash_of(schema_files(self._schema))},
+                "episodes": {split: int(info.num_examples) for split, info in self._splits.items()},
+            }
+
+        first = identity(fingerprint_in_first_release)
+        if first in stored_identities(self._name.under(self._target_dir)):
+            return first
+        if warning := identify(self._generator_fcn).warning("generator_fcn"):
+            console.warn(warning)
+        return identity(fingerprint)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

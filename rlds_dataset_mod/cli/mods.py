@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.mods.loading.plugins import Plugin
     from rlds_dataset_mod.mods.loading.signatures import describe_signature
-    from rlds_dataset_mod.mods.registry import TFDS_MOD_FUNCTIONS
+    from rlds_dataset_mod.mods.loading.table import mod_table
 
     for path in arguments.plugin:
         Plugin.read(path).load()
-    for name, mod in TFDS_MOD_FUNCTIONS.items():
+    for name, mod in mod_table().items():
         mod_class = mod if inspect.isclass(mod) else type(mod)
         show(textwrap.fill(describe_signature(name, mod_class), 100, subsequent_indent=" " * 8))
         if purpose := inspect.cleandoc(mod_class.__doc__ or "").partition("\n\n")[0]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -107,9 +107,9 @@ class Episode(Mapping[str, Any]):
         """Whether the column is no longer the store's."""
         return leaf.key in self._columns
 
-    def check_aligned(self) -> None:
+    def check_aligned(self, ignoring: Container[str] = ()) -> None:
         """Raises DataError unless every step feature has the same number of steps."""
-        self._aligned_columns()
+        self._aligned_columns(ignoring)
 
     def take_steps(self, steps: np.ndarray) -> None:
         for leaf, column in self._aligned_columns():
@@ -156,10 +156,9 @@ class Episode(Mapping[str, Any]):
         # A value with no elements stores nothing, so its steps cannot be counted.
         return leaf.per_step and 0 not in leaf.shape and (not leaf.is_optional or self.holds(leaf))
 
-    def _aligned_columns(self) -> list[tuple[Leaf, Column]]:
-        columns = [
-            (leaf, self.column(leaf)) for leaf in self.schema.leaves.values() if self._counts_steps(leaf)
-        ]
+    def _aligned_columns(self, ignoring: Container[str] = ()) -> list[tuple[Leaf, Column]]:
+        leaves = (leaf for key, leaf in self.schema.leaves.items() if key not in ignoring)
+        columns = [(leaf, self.column(leaf)) for leaf in leaves if self._counts_steps(leaf)]
         for leaf, column in columns[1:]:
             if len(column) != len(columns[0][1]):
                 raise DataError(

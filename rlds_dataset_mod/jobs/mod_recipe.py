@@ -14,10 +14,11 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.source import Shard, StoredEpisode
 from rlds_dataset_mod.jobs.holdout import Holdout
+from rlds_dataset_mod.jobs.split_stream import SplitStream
 from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.mods.contract import DROPPED_EPISODES, Tally
 
-DAMAGE_ADVICE = "\nReplace the shard and run again, or add --on_error=skip to skip damaged episodes."
+DAMAGE_ADVICE = "\nMend or replace the input and run again, or add --on_error=skip to skip damaged episodes."
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,20 @@ class ModRecipe:
         return self.chain
 
     def convert(self, task: Task, receipt: Receipt, encode: Encode) -> Iterator[tuple[str, Any]]:
+        if not self.chain.is_sequential:
+            yield from self._one_by_one(task, receipt, encode)
+            return
+        # The task is a whole split, and must not depend on which splits this process has seen before.
+        with self.chain.state_restored():
+            if any(stage.sees_whole_split for stage in self.chain.stages):
+                stream = SplitStream(self.chain, task, receipt, self.skips_damage, DAMAGE_ADVICE)
+                yield from stream.run(
+                    lambda episode: (self.holdout.split_of(episode.split, episode.index), encode(episode))
+                )
+            else:
+                yield from self._one_by_one(task, receipt, encode)
+
+    def _one_by_one(self, task: Task, receipt: Receipt, encode: Encode) -> Iterator[tuple[str, Any]]:
         totals, is_checked = self.chain.new_tallies(), False
         for stored in task.read():
             receipt.note_read(stored)

@@ -36,6 +36,8 @@ class ValueMod(NumpyMod):
     """
 
     KEYS: Keys = ()
+    # True lets `apply` run on several of an episode's values at once, when cores are idle.
+    THREAD_SAFE: bool = False
 
     def select(self, schema: Schema) -> list[Leaf]:
         """The features to change; by default those that KEYS name."""
@@ -68,10 +70,13 @@ class ValueMod(NumpyMod):
 
     def _process(self, episode: Episode, tally: Tally) -> bool:
         for leaf, output in self._targets:
-            edit = Edit(partial(self._checked_apply, leaf, output), partial(self._leaves_unchanged, leaf))
-            column = episode.column(leaf).edited(edit, output)
+            column = episode.column(leaf).edited(self._edit(leaf, output), output)
             episode.put(output, _computed(column) if self.SEQUENTIAL else column)
         return True
+
+    def _edit(self, leaf: Leaf, output: Leaf) -> Edit:
+        apply = partial(self._checked_apply, leaf, output)
+        return Edit(apply, partial(self._leaves_unchanged, leaf), is_thread_safe=self.THREAD_SAFE)
 
     def _checked_apply(self, leaf: Leaf, output: Leaf, value: np.ndarray) -> np.ndarray:
         with blame(f"mod {self._label}, on {leaf.key}"):

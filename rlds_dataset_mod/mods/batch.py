@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -98,15 +97,13 @@ class _Batches:
     ) -> None:
         self._cells, self._size, self._compute = cells, size, compute
         self._results: dict[int, np.ndarray] = {}
-        self._lock = threading.Lock()
 
     def result(self, position: int, _placeholder: object = None) -> np.ndarray:
-        with self._lock:
-            if position not in self._results:
-                start = position - position % self._size
-                self._results = {}
-                self._results = dict(enumerate(self._compute(self._cells[start : start + self._size]), start))
-            result = self._results[position]
-            if position == len(self._cells) - 1:
-                self._results = {}
-            return result
+        if position not in self._results:
+            start = position - position % self._size
+            self._results = {}
+            self._results = dict(enumerate(self._compute(self._cells[start : start + self._size]), start))
+        result = self._results[position]
+        if position == len(self._cells) - 1:
+            self._results = {}
+        return result

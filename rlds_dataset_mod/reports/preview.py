@@ -29,7 +29,7 @@ class CameraPair(NamedTuple):
         return " renamed to ".join(dict.fromkeys(camera_name(leaf) for leaf in self if leaf))
 
 
-class _TracedEpisode(Episode):
+class TracedEpisode(Episode):
     """Remembers which steps of the source are left."""
 
     source_steps: np.ndarray | None = None
@@ -68,9 +68,7 @@ def compare_episodes(
         (stored,) = shard.read(number, number + 1)
         try:
             before = stored.open(chain.input)
-            traced = _TracedEpisode(
-                chain.input, shard.column_store(stored.content), shard.split, stored.index
-            )
+            traced = TracedEpisode(chain.input, shard.column_store(stored.content), shard.split, stored.index)
             result = next(chain.run(traced, chain.new_tallies()), None)
             if result is not None or len(dropped) < _EPISODES:
                 group = Group(episode_name(before), list(_rows(pairs, before, result)))
@@ -98,8 +96,9 @@ def _rows(pairs: list[CameraPair], before: Episode, result: Episode | None) -> I
         after = Episode(result.schema, ExampleStore(b"".join(serialize(result))))
         new_step = after.num_steps // 2
         # A mod_dataset does not say which steps it kept; the middle of both is then the nearest.
-        if isinstance(result, _TracedEpisode) and result.source_steps is not None:
-            old_step = int(result.source_steps[new_step])
+        kept = result.source_steps if isinstance(result, TracedEpisode) else None
+        if kept is not None and len(kept) == after.num_steps:
+            old_step = int(kept[new_step])
     for old, new in pairs:
         left, limits = (
             frame_tile(before, old, old_step, "before: ") if old else (Tile(None, note="added"), None)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import NamedTuple, cast
 
 from rlds_dataset_mod.console import Console, counted, format_bytes, format_seconds
@@ -29,6 +31,11 @@ from rlds_dataset_mod.storage import PathLike
 # A dry run ends at the first of: enough kept episodes, a few of them and some seconds, many seconds.
 _ENOUGH_KEPT, _FEW_KEPT = 64, 3
 _SOME_SECONDS, _MANY_SECONDS = 10.0, 30.0
+# Mods that need each split in order are tried on this many episodes from its start.
+_SEQUENTIAL_EPISODES = 32
+
+# For each shard, the numbers in it of the episodes that the job reads.
+_Chosen = dict[Shard, list[range]]
 
 
 class _Attempt(NamedTuple):
@@ -45,13 +52,16 @@ def decided(job: Job, options: Options, console: Console) -> Job:
 def write_preview(job: Job, path: PathLike, console: Console) -> None:
     assert job.source is not None
     file = output_file(path, ".png", job.source.folder, job.target)
-    counts = _counts(job)
+    chosen = _chosen(job)
     recipe = cast(ModRecipe, job.recipe.open())
-    chain = recipe.chain_for(counts[0][0])
+    chain = recipe.chain_for(next(iter(chosen)))
     # In a merge, each source has its own chain.
-    counts = [(shard, count) for shard, count in counts if recipe.chain_for(shard) is chain]
+    chosen = {shard: ranges for shard, ranges in chosen.items() if recipe.chain_for(shard) is chain}
     pairs = camera_pairs(chain)
-    groups = compare_episodes(chain, pairs, scattered(counts), _MANY_SECONDS, console) if pairs else []
+    if any(stage.sees_whole_split for stage in chain.stages):
+        console.say("The preview gives the mods one episode at a time, so the run may keep others.")
+    with chain.state_restored():
+        groups = compare_episodes(chain, pairs, _sample(chosen), _MANY_SECONDS, console) if pairs else []
     if not groups:
         lacking = "readable episode" if pairs else "images"
         console.warn(f"{job.source.folder} has no {lacking} to draw, so {file} is not written.")
@@ -62,16 +72,24 @@ def write_preview(job: Job, path: PathLike, console: Console) -> None:
 
 
 def dry_run(job: Job, options: Options, console: Console) -> Summary:
-    counts = _counts(job)
+    chosen = _chosen(job)
+    counts = _counts(chosen)
     episodes = sum(count for _, count in counts)
     size = sum((shard.size or 0) * count / shard.episodes for shard, count in counts)
-    attempts = list(_attempts(job, counts))
+    recipe = cast(ModRecipe, job.recipe.open())
+    chains = dict.fromkeys(map(recipe.chain_for, chosen))
+    is_sequential = any(chain.is_sequential for chain in chains)
+    with ExitStack() as stack:
+        for chain in chains:
+            stack.enter_context(chain.state_restored())
+        attempts = _attempts_in_order(job) if is_sequential else list(_scattered_attempts(job, chosen))
+    tried_episodes = sum(attempt.receipt.episodes_in for attempt in attempts)
     receipts = [attempt.receipt for attempt in attempts]
     outputs = [output for attempt in attempts for output in attempt.outputs]
     report = job.report(job.total_tallies(receipts))[0]
     skipped = sum(len(receipt.skipped) for receipt in receipts)
     report += [f"{skipped:,} skipped as damaged"] * bool(skipped)
-    is_whole = len(attempts) == episodes
+    is_whole = tried_episodes == episodes
     if is_whole and not outputs:
         raise RldsModError("; ".join(["No episode would be left", *report]) + ".")
 
@@ -83,15 +101,17 @@ def dry_run(job: Job, options: Options, console: Console) -> Summary:
         path=str(job.target),
         episodes_in=episodes,
         episodes_out=sum(splits.values()),
-        episodes_skipped=round(skipped * episodes / len(attempts)),
+        episodes_skipped=round(skipped * episodes / tried_episodes),
         bytes_in=round(size),
         bytes_out=round(by_bytes * sum(written for _, written in outputs)),
         seconds=by_bytes * _warm_seconds(attempts) / _workers(job, options),
         splits=splits,
         warnings=console.warnings,
     )
-    tried = f"Dry run: tried {len(attempts):,} of {counted(episodes, 'episode')} and wrote no dataset."
+    tried = f"Dry run: tried {tried_episodes:,} of {counted(episodes, 'episode')} and wrote no dataset."
     console.say("\n  ".join([tried + " Among those:" * bool(report), *report]))
+    if is_sequential and not is_whole:
+        console.warn("the estimates assume that the mods treat the rest of each split as they did its start.")
     if outputs:
         by_split = ", ".join(f"{name} {count:,}" for name, count in splits.items())
         console.say(
@@ -106,29 +126,47 @@ def dry_run(job: Job, options: Options, console: Console) -> Summary:
     return summary
 
 
-def _counts(job: Job) -> list[tuple[Shard, int]]:
-    """How many episodes the job reads from each shard; they are always its first."""
-    counts: dict[Shard, int] = {}
+def _chosen(job: Job) -> _Chosen:
+    chosen: _Chosen = {}
     for task in job.tasks():
         for shard in task.shards:
-            counts[shard] = min(task.span.stop - shard.first_index, shard.episodes)
-    return [(shard, count) for shard, count in counts.items() if count]
+            start, stop = task.span.start - shard.first_index, task.span.stop - shard.first_index
+            if numbers := range(max(start, 0), min(stop, shard.episodes)):
+                chosen.setdefault(shard, []).append(numbers)
+    return chosen
 
 
-def _attempts(job: Job, counts: list[tuple[Shard, int]]) -> Iterator[_Attempt]:
-    recipe, kept, spent = job.recipe.open(), 0, 0.0
-    for shard, number in scattered(counts):
+def _counts(chosen: _Chosen) -> list[tuple[Shard, int]]:
+    return [(shard, sum(map(len, ranges))) for shard, ranges in chosen.items()]
+
+
+def _sample(chosen: _Chosen) -> Iterator[tuple[Shard, int]]:
+    for shard, position in scattered(_counts(chosen)):
+        yield shard, next(itertools.islice(itertools.chain.from_iterable(chosen[shard]), position, None))
+
+
+def _attempt(job: Job, task: Task) -> _Attempt:
+    receipt, started = Receipt.for_task(task), time.monotonic()
+    outputs = [
+        (split, job.sink.encoded_size(encoded))
+        for split, encoded in job.recipe.open().convert(task, receipt, job.sink.encode)
+    ]
+    return _Attempt(receipt, outputs, time.monotonic() - started)
+
+
+def _attempts_in_order(job: Job) -> list[_Attempt]:
+    starts = [span._replace(stop=min(span.stop, span.start + _SEQUENTIAL_EPISODES)) for span in job.spans]
+    return [_attempt(job, task) for task in job.tasks(starts) if task.episodes]
+
+
+def _scattered_attempts(job: Job, chosen: _Chosen) -> Iterator[_Attempt]:
+    kept, spent = 0, 0.0
+    for shard, number in _sample(chosen):
         index = shard.first_index + number
-        task = Task(0, Span(shard.split, index, index + 1), (shard,))
         list(shard.read(number, number))  # Finds the record untimed: a real run does not jump about.
-        receipt, started = Receipt.for_task(task), time.monotonic()
-        outputs = [
-            (split, job.sink.encoded_size(encoded))
-            for split, encoded in recipe.convert(task, receipt, job.sink.encode)
-        ]
-        attempt = _Attempt(receipt, outputs, time.monotonic() - started)
+        attempt = _attempt(job, Task(0, Span(shard.split, index, index + 1), (shard,)))
         yield attempt
-        kept, spent = kept + bool(outputs), spent + attempt.seconds
+        kept, spent = kept + bool(attempt.outputs), spent + attempt.seconds
         if kept >= _ENOUGH_KEPT or spent > (_SOME_SECONDS if kept >= _FEW_KEPT else _MANY_SECONDS):
             return
 
@@ -141,9 +179,10 @@ def _estimate_splits(job: Job, attempts: list[_Attempt]) -> dict[str, int]:
     estimates = dict.fromkeys(job.splits, 0.0)
     for split, total in totals.items():
         own = [attempt for attempt in attempts if attempt.receipt.split == split]
+        tried = sum(attempt.receipt.episodes_in for attempt in own or attempts)
         for attempt in own or attempts:
             for destination, _ in attempt.outputs:
-                estimates[destination if own else split] += total / len(own or attempts)
+                estimates[destination if own else split] += total / tried
     return {split: round(estimate) for split, estimate in estimates.items() if round(estimate)}
 
 

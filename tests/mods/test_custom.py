@@ -214,7 +214,6 @@ def numpy_mod(base, **members):
             step_mod(lambda s: {**s, "action": tf.debugging.check_numerics(s["action"] / 0, "broken")}),
             "broken",
         ),
-        (dataset_mod(lambda ds: None), "must return a tf.data.Dataset"),
     ],
 )
 def test_a_mods_bug_is_named_and_never_skipped(robot, modify, mod, message):
@@ -222,11 +221,9 @@ def test_a_mods_bug_is_named_and_never_skipped(robot, modify, mod, message):
         modify(robot, [mod], on_error="skip")
 
 
-def test_state_across_episodes_is_refused_or_warned_of(robot, modify, capsys):
-    with pytest.raises(ModError, match=r"episode 1.*Remove cache"):
-        modify(robot, [dataset_mod(lambda ds: ds.cache())])
-    modify(robot, [dataset_mod(lambda ds: ds.take(2).enumerate().map(lambda n, e: e))], max_episodes=1)
-    assert "start afresh for each: enumerate, take" in capsys.readouterr().err
+def test_a_mod_dataset_that_cannot_be_traced_fails_before_any_work(robot, modify):
+    with pytest.raises(ModError, match=r"^mod Custom: mod_dataset must return a tf.data.Dataset"):
+        modify(robot, [dataset_mod(lambda ds: None)])
 
 
 def test_an_assignment_is_a_copy_and_spares_unchanged_frames(robot, modify):

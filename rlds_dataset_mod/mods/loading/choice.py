@@ -7,8 +7,9 @@ import inspect
 import itertools
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from rlds_dataset_mod.episodes.leaf import Json
@@ -16,9 +17,15 @@ from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.contract import NumpyMod, overrides
 from rlds_dataset_mod.mods.loading.calls import Call, parse_arguments, split_calls
-from rlds_dataset_mod.mods.loading.fingerprint import fingerprint, is_ours
+from rlds_dataset_mod.mods.loading.fingerprint import (
+    Fingerprint,
+    fingerprint,
+    fingerprint_in_first_release,
+    identify,
+)
+from rlds_dataset_mod.mods.loading.ownership import is_in_package, is_ours, module_of
 from rlds_dataset_mod.mods.loading.signatures import bind_arguments, describe_signature, signature_of
-from rlds_dataset_mod.mods.registry import TFDS_MOD_FUNCTIONS
+from rlds_dataset_mod.mods.loading.table import mod_table
 
 # Text as for --mods, or a list of such texts, mod classes and mod instances.
 Mods = str | Sequence[Any]
@@ -29,15 +36,19 @@ class ChosenMod:
     name: str
     mod: Any
     arguments: Json
+    # Set to finish a job that release 0.1.0 began, in the way that it began.
+    follows_first_release: bool = False
 
     @property
     def is_fast(self) -> bool:
         return not (overrides(self.mod, "mod_features") or overrides(self.mod, "mod_dataset"))
 
-    def parameters(self, with_defaults: bool) -> Json:
+    def parameters(self, with_defaults: bool, hash_of: Callable[[Any], str] = fingerprint) -> Json:
         declared = signature_of(type(self.mod)).parameters
-        defaults = {name: _as_json(p.default) for name, p in declared.items() if p.default is not p.empty}
-        given = _as_json(self.arguments)
+        defaults = {
+            name: _as_json(p.default, hash_of) for name, p in declared.items() if p.default is not p.empty
+        }
+        given = _as_json(self.arguments, hash_of)
         if with_defaults:
             return defaults | given
         return {
@@ -50,29 +61,49 @@ class ChosenMod:
         It leaves out default values and this package's own code, so that a later release still
         recognises the job.
         """
-        method = self.mod._method() if isinstance(self.mod, NumpyMod) else None
-        return self.identity_in_first_release() | ({"method": method} if method else {})
+        code = self.code
+        identity = self._identity(code.text if code else None, lambda value: self._identify(value).text)
+        extras = {
+            "method": self.mod._method() if isinstance(self.mod, NumpyMod) else None,
+            "inputs": _as_json(self._inputs(), fingerprint),
+        }
+        return identity | {key: value for key, value in extras.items() if value is not None}
+
+    @cached_property
+    def code(self) -> Fingerprint | None:
+        """None for a built-in mod. It is taken once, before any of the mod's hooks can change it."""
+        return None if is_ours(type(self.mod)) and self.is_fast else self._identify(self.mod)
 
     def as_in_first_release(self) -> ChosenMod:
         mod = copy.copy(self.mod)
         if isinstance(mod, NumpyMod):
             mod._follows_first_release = True
-        return ChosenMod(self.name, mod, self.arguments)
+        return ChosenMod(self.name, mod, self.arguments, follows_first_release=True)
 
     def identity_in_first_release(self) -> Json:
         """What release 0.1.0 stored for this mod."""
-        mod_class = type(self.mod)
-        identity: Json = {"name": self.name, "parameters": self.parameters(with_defaults=False)}
-        if is_ours(mod_class) and self.is_fast:
-            settings = {
-                name: getattr(self.mod, name) for name in ("MAX_RES", "FLIP_KEYS") if hasattr(self.mod, name)
-            }
-            identity |= {"class": mod_class.__name__, **_as_json(settings)}
-        else:
-            identity["code"] = fingerprint(self.mod)
-        if isinstance(self.mod, NumpyMod) and (inputs := self.mod._inputs()) is not None:
-            identity["inputs"] = inputs
-        return identity
+        was_built_in = is_in_package(module_of(type(self.mod))) and self.is_fast
+        code = None if was_built_in else fingerprint_in_first_release(self.mod)
+        identity = self._identity(code, fingerprint_in_first_release)
+        inputs = self._inputs() if isinstance(self.mod, NumpyMod) else None
+        return identity if inputs is None else identity | {"inputs": inputs}
+
+    def _identity(self, code: str | None, hash_of: Callable[[Any], str]) -> Json:
+        identity: Json = {"name": self.name, "parameters": self.parameters(False, hash_of)}
+        if code is not None:
+            return identity | {"code": code}
+        settings = {
+            name: getattr(self.mod, name) for name in ("MAX_RES", "FLIP_KEYS") if hasattr(self.mod, name)
+        }
+        return identity | {"class": type(self.mod).__name__, **_as_json(settings, hash_of)}
+
+    def _identify(self, value: Any) -> Fingerprint:
+        return identify(value, trusts_unidentified=self._inputs() is not None)
+
+    def _inputs(self) -> object:
+        hook = "_inputs" if isinstance(self.mod, NumpyMod) else "external_inputs"
+        with blame(f"mod {self.name}"):
+            return getattr(self.mod, hook, lambda: None)()
 
 
 def choose_mods(mods: Mods | None) -> list[ChosenMod]:
@@ -86,12 +117,12 @@ def choose_mods(mods: Mods | None) -> list[ChosenMod]:
 
 
 def _from_call(call: Call) -> ChosenMod:
-    if call.name not in TFDS_MOD_FUNCTIONS:
+    table = mod_table()
+    if call.name not in table:
         raise RldsModError(
-            f"Unknown mod {call.name!r}.{suggestion(call.name, TFDS_MOD_FUNCTIONS)} "
-            f"The mods are: {listed(TFDS_MOD_FUNCTIONS)}."
+            f"Unknown mod {call.name!r}.{suggestion(call.name, table)} The mods are: {listed(table)}."
         )
-    entry = TFDS_MOD_FUNCTIONS[call.name]
+    entry = table[call.name]
     if not inspect.isclass(entry) and not call.arguments:
         return _from_object(entry, call.name)
     return _instantiate(call, entry if inspect.isclass(entry) else type(entry))
@@ -99,7 +130,7 @@ def _from_call(call: Call) -> ChosenMod:
 
 def _from_object(item: Any, name: str | None = None) -> ChosenMod:
     mod_class = item if inspect.isclass(item) else type(item)
-    names = (name for name, entry in TFDS_MOD_FUNCTIONS.items() if entry is mod_class)
+    names = (name for name, entry in mod_table().items() if entry is mod_class)
     name = name or next(names, mod_class.__name__)
     if item is mod_class:
         return _instantiate(Call(name, ""), mod_class)
@@ -136,13 +167,15 @@ def _wrong_parameters(name: str, mod_class: type, error: Exception) -> RldsModEr
     return RldsModError(f"mod {name}: {error}.\nIts signature is {describe_signature(name, mod_class)}")
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: Any, hash_of: Callable[[Any], str]) -> Any:
     def stand_in(other: Any) -> Any:
         if isinstance(other, os.PathLike):
             return os.fspath(other)
-        return other.item() if getattr(other, "shape", None) == () else f"<{fingerprint(other)}>"
+        return other.item() if getattr(other, "shape", None) == () else f"<{hash_of(other)}>"
 
     try:
         return json.loads(json.dumps(value, default=stand_in), parse_constant=str)
     except TypeError:  # A dict whose keys JSON cannot hold.
-        return {name: f"<{fingerprint(item)}>" for name, item in value.items()}
+        if not isinstance(value, dict):
+            return stand_in(value)
+        return {name: f"<{hash_of(item)}>" for name, item in value.items()}

@@ -5,248 +5,216 @@ Source text will not do: a notebook's classes have none, and it misses attribute
 
 from __future__ import annotations
 
-import dis
-import enum
-import functools
 import hashlib
-import importlib.machinery
-import inspect
+import io
 import os
+import random
 import re
+import secrets
 import sys
-import sysconfig
 import types
-from collections import deque
-from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
-from contextlib import contextmanager, suppress
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, os.PathLike, re.Pattern)
-_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, f"{os.sep}site-packages{os.sep}")
+from rlds_dataset_mod.mods.loading.ownership import is_in_package, is_library, is_ours, module_of
+from rlds_dataset_mod.mods.loading.reach import PLAIN, UNSHARED, Reach, closure_of
+
+# Objects of these modules steer how work is done, and hold nothing that decides its result.
+_MACHINERY = {
+    "_thread",
+    "threading",
+    "logging",
+    "queue",
+    "_queue",
+    "concurrent",
+    "os",
+    "tqdm",
+    "absl",
+    "_abc",
+}
+# `from random import choice` reaches one of these, which each process seeds differently.
+_GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
+# Each element of a set is walked on its own, so sets that lead to each other can take exponential time.
+_MAX_NESTED_SETS = 20_000
+_THIS_PROCESS = secrets.token_hex()
+
+
+class Fingerprint(NamedTuple):
+    text: str
+    # The types of the values that could not be looked into. With any, no other process gets the same text.
+    unidentified: tuple[str, ...] = ()
+
+    def warning(self, owner: str) -> str | None:
+        if not self.unidentified:
+            return None
+        return (
+            f"{owner} holds a {' and a '.join(self.unidentified)}, whose contents cannot be identified, so a "
+            "later run will neither resume this job nor take it for done. Create it on first use."
+        )
 
 
 # What a fingerprint was before a run in this process changed it; and those taken during the current run.
-_before_its_run: dict[str, str] = {}
-_taken: ContextVar[list[tuple[Any, str]] | None] = ContextVar("_taken", default=None)
+_before_its_run: dict[Fingerprint, Fingerprint] = {}
+_taken: ContextVar[list[tuple[Callable[[], Fingerprint], Fingerprint]] | None] = ContextVar(
+    "_taken", default=None
+)
+
+
+def identify(value: Any, trusts_unidentified: bool = False) -> Fingerprint:
+    """`trusts_unidentified` counts only the type of a value that cannot be looked into."""
+    return _remembered(lambda: _Hasher(trusts_unidentified).fingerprint(value))
 
 
 def fingerprint(value: Any) -> str:
-    current = _hash(value)
-    result = _before_its_run.get(current, current)
-    if (taken := _taken.get()) is not None:
-        taken.append((value, result))
-    return result
+    return identify(value).text
+
+
+def fingerprint_in_first_release(value: Any) -> str:
+    """What release 0.1.0 computed, for comparison with the identities that it stored."""
+    return _remembered(lambda: _first_release_fingerprint(value)).text
 
 
 @contextmanager
 def ignoring_changes_by_the_run() -> Iterator[None]:
     """A mod that fills a cache or loads a model during the block is still the same mod afterwards."""
-    taken: list[tuple[Any, str]] = []
+    taken: list[tuple[Callable[[], Fingerprint], Fingerprint]] = []
     token = _taken.set(taken)
     try:
         yield
     finally:
         _taken.reset(token)
-        _before_its_run.update((_hash(value), before) for value, before in taken)
+        _before_its_run.update((compute(), before) for compute, before in taken)
 
 
-def _hash(value: Any) -> str:
+def _remembered(compute: Callable[[], Fingerprint]) -> Fingerprint:
+    current = compute()
+    result = _before_its_run.get(current, current)
+    if (taken := _taken.get()) is not None:
+        taken.append((compute, result))
+    return result
+
+
+def _digest(tokens: Iterable[str]) -> str:
     hasher = hashlib.sha256()
-    for token in _tokens(value, {}):
-        hasher.update(token if isinstance(token, bytes) else token.encode(errors="backslashreplace"))
-        hasher.update(b"\0")
+    for token in tokens:
+        hasher.update(token.encode(errors="backslashreplace") + b"\0")
     return hasher.hexdigest()[:16]
 
 
-def reached_from(value: Any) -> list[Any]:
-    """The functions, classes, modules and containers that `value`'s fingerprint covers."""
-    seen: dict[int, Any] = {}
-    deque(_tokens(value, seen), maxlen=0)
-    return list(seen.values())
+def _array_parts(array: np.ndarray) -> list[Any]:
+    content = array.tolist() if array.dtype == object else hashlib.sha256(array.tobytes()).digest()
+    return [array.dtype, array.shape, content]
 
 
-def is_ours(value: Any) -> bool:
-    return (getattr(value, "__module__", None) or "").partition(".")[0] == "rlds_dataset_mod"
+class _Hasher:
+    def __init__(self, trusts_unidentified: bool) -> None:
+        self._trusts_unidentified = trusts_unidentified
+        self._unidentified: set[str] = set()
+        self._nested_sets = 0
+        self._reach = Reach()
 
+    def fingerprint(self, value: Any) -> Fingerprint:
+        try:
+            digest = _digest(self._tokens(value, ChainMap()))
+        except RecursionError:
+            self._unidentified.add("deeply nested value")
+            digest = _digest([_THIS_PROCESS, str(id(value))])
+        # The prefix keeps it from ever equalling a fingerprint of release 0.1.0.
+        return Fingerprint(f"2-{digest}", tuple(sorted(self._unidentified)))
 
-def _is_installed(file: str) -> bool:
-    return any(folder in file for folder in _LIBRARY_FOLDERS)
-
-
-def is_library(module_name: str) -> bool:
-    file = getattr(sys.modules.get(module_name), "__file__", None) or ""
-    is_installed = module_name != "__main__" and _is_installed(file)
-    return is_installed or module_name.partition(".")[0] in ("rlds_dataset_mod", *sys.builtin_module_names)
-
-
-def _tokens(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
-    if isinstance(value, (*_PLAIN, np.generic, np.dtype)):
-        yield repr(value)
-        return
-    # Equal tuples may or may not be one object, depending on whether the code came from a .pyc file.
-    if not isinstance(value, tuple | frozenset | types.CodeType):
-        if id(value) in seen:
+    def _tokens(self, value: Any, seen: ChainMap[int, tuple[str, Any]]) -> Iterator[str]:
+        if isinstance(value, re.Pattern):  # Its repr is cut short.
+            value = ("pattern", value.pattern, value.flags)
+        if isinstance(value, PLAIN):
+            yield repr(os.fspath(value) if isinstance(value, os.PathLike) else value)
             return
-        seen[id(value)] = value  # Held, so that its id is not reused.
-    yield type(value).__qualname__
-    for part in _parts(value):
-        yield from _tokens(part, seen)
+        if not isinstance(value, UNSHARED):
+            if id(value) in seen:
+                yield seen[id(value)][0]
+                return
+            # The value is held, so that its id is not reused.
+            seen[id(value)] = f"again {len(seen.maps)}.{len(seen.maps[0])}", value
+        yield f"{type(value).__qualname__}("
+        if isinstance(value, set | frozenset):
+            self._nested_sets += len(seen.maps) > 2
+            if self._nested_sets > _MAX_NESTED_SETS:
+                raise RecursionError
+            yield from sorted(_digest(self._tokens(item, seen.new_child())) for item in value)
+        else:
+            for part in self._parts(value):
+                yield from self._tokens(part, seen)
+        yield ")"
+
+    def _parts(self, value: Any) -> list[Any]:
+        if isinstance(value, np.ndarray):
+            return [*_array_parts(value), getattr(value, "mask", None)]
+        parts = self._reach.parts_of(value)
+        if parts is None:
+            return self._library_object_parts(value)
+        if isinstance(value, types.CodeType):
+            return [*parts, value.co_argcount, getattr(value, "co_exceptiontable", b"")]
+        if isinstance(value, types.FunctionType) and not is_ours(value):
+            if not is_library(module_of(value)):
+                return [*parts, vars(value)]
+            # A library's function holds the user's values only if a call made it.
+            return [*parts, value.__qualname__, closure_of(value) if "<locals>" in value.__qualname__ else ()]
+        if isinstance(value, dict | list | tuple) and type(value) not in (dict, list, tuple):
+            return [
+                *parts,
+                type(value),
+                getattr(value, "default_factory", None),
+                getattr(value, "__dict__", None),
+            ]
+        return parts
+
+    def _library_object_parts(self, value: Any) -> list[Any]:
+        """What pickle would store of a date, a seeded generator, a model's weights and the like."""
+        kind = type(value)
+        if module_of(kind).partition(".")[0] in _MACHINERY or any(value is one for one in _GLOBAL_GENERATORS):
+            return []
+        is_file = isinstance(value, io.IOBase)
+        if is_file and (value in (sys.stdout, sys.stderr) or value.closed or not value.readable()):  # A log.
+            return []
+        try:
+            reduced = value.__reduce_ex__(4)
+            if isinstance(reduced, str):
+                return [module_of(value), reduced]
+            return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
+        except MemoryError:
+            raise
+        except Exception:  # Libraries refuse with errors of every type.
+            if self._trusts_unidentified:
+                return []
+            self._unidentified.add(kind.__qualname__)
+            return [_THIS_PROCESS, id(value)]
 
 
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, np.ndarray):
-        return [
-            value.dtype,
-            value.shape,
-            value.tolist() if value.dtype == object else hashlib.sha256(value.tobytes()).digest(),
-        ]
-    if isinstance(value, dict | types.MappingProxyType):
-        return list(value.items())
-    if isinstance(value, list | tuple | deque | KeysView | ValuesView | ItemsView | bytearray):
-        return list(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(_hash, value))
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_names, value.co_consts]
-    if isinstance(value, types.ModuleType):
-        return [value.__name__]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, property):
-        return [value.fget]
-    if inspect.isclass(value):
-        return _class_parts(value)
-    if isinstance(value, types.FunctionType):
-        return _function_parts(value)
-    return _object_parts(value)
+def _first_release_fingerprint(value: Any) -> Fingerprint:
+    """It misses repeats, where containers end, and all that is inside libraries' objects."""
+    reach = Reach(is_our_module=is_in_package)
 
+    def tokens(value: Any, seen: dict[int, Any]) -> Iterator[str]:
+        if isinstance(value, PLAIN):
+            yield repr(value)
+            return
+        if not isinstance(value, UNSHARED):
+            if id(value) in seen:
+                return
+            seen[id(value)] = value
+        yield type(value).__qualname__
+        if isinstance(value, set | frozenset):
+            parts = sorted(_digest(tokens(item, {})) for item in value)
+        else:
+            parts = _array_parts(value) if isinstance(value, np.ndarray) else reach.parts_of(value) or []
+        for part in parts:
+            yield from tokens(part, seen)
 
-def _class_parts(value: type) -> list[Any]:
-    if is_ours(value):
-        return [
-            value.__qualname__,
-            {name: item for name, item in vars(value).items() if _is_setting(name, item)},
-        ]
-    is_mod = hasattr(value, "mod_dataset")
-    if is_library(value.__module__) and not is_mod:
-        return [value.__qualname__]
-    members = {
-        name: item
-        for name, item in vars(value).items()
-        if name != "_abc_impl" and (not name.startswith("__") or inspect.isfunction(item))
-    }
-    return [members, value.__bases__]
-
-
-def _is_setting(name: str, item: Any) -> bool:
-    """Whether this attribute of one of our classes is for users to change, or is a method that they did."""
-    function = getattr(item, "__func__", item)
-    return name in ("MAX_RES", "FLIP_KEYS") or (inspect.isfunction(function) and not is_ours(function))
-
-
-def _function_parts(function: types.FunctionType) -> list[Any]:
-    if is_ours(function):
-        return [function.__qualname__]
-    own = [function.__code__, function.__defaults__, function.__kwdefaults__]
-    if is_library(function.__module__ or ""):
-        return own
-    names = names_used(function.__code__)
-    reached = {name: function.__globals__[name] for name in names if name in function.__globals__}
-    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
-    members = [_members_used(item, names) for item in (*reached.values(), *cells)]
-    return [*own, reached, cells, members, _imported_sources(function.__code__)]
-
-
-def _members_used(item: Any, names: list[str]) -> Mapping[str, Any]:
-    """What code that mentions `names` can read from a module of the user's, or from parsed flags."""
-    if isinstance(item, types.ModuleType) and (
-        item.__name__ == "absl.flags" or not is_library(item.__name__)
-    ):
-        members = {name: vars(item)[name] for name in names if name in vars(item)}
-        # Without the name just used, so that modules that import each other do not loop.
-        return {
-            name: [member, _members_used(member, [n for n in names if n != name])]
-            for name, member in members.items()
-        }
-    if type(item).__name__ == "FlagValues":
-        return {name: item[name].value for name in names if name in item}
-    return {}
-
-
-def _imported_sources(code: types.CodeType) -> list[bytes]:
-    """The text of the user's modules that a function imports when it runs, found without importing them."""
-    sources = []
-    for name in _imported_names(code):
-        file = _module_file(name)
-        if file and file.endswith(".py") and "rlds_dataset_mod" not in name and not _is_installed(file):
-            with open(file, "rb") as source:
-                sources.append(source.read())
-    return sources
-
-
-def _imported_names(code: types.CodeType) -> Iterator[str]:
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from _imported_names(inner)
-    module = ""
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "IMPORT_NAME":
-            module = instruction.argval
-            yield module
-        elif instruction.opname == "IMPORT_FROM":
-            yield f"{module}.{instruction.argval}"
-
-
-def _module_file(name: str) -> str | None:
-    folders, spec = sys.path, None
-    for part in name.split("."):
-        spec = importlib.machinery.PathFinder.find_spec(part, folders) if part else None
-        if spec is None:
-            return None
-        folders = list(spec.submodule_search_locations or ())
-    return spec.origin if spec else None
-
-
-def names_used(code: types.CodeType) -> list[str]:
-    inner = [
-        name
-        for constant in code.co_consts
-        if isinstance(constant, types.CodeType)
-        for name in names_used(constant)
-    ]
-    return [*code.co_names, *inner]
-
-
-def _object_parts(value: Any) -> list[Any]:
-    kind = type(value)
-    if isinstance(value, classmethod | staticmethod):
-        return [value.__func__]
-    if kind.__name__ == "FlagValues":
-        return []
-    if kind.__name__ == "FlagHolder":
-        return [value.value]
-    if hasattr(kind, "__array__"):  # Tensors and data frames.
-        with suppress(Exception):
-            return [np.asarray(value)]
-    if hasattr(kind, "download_and_prepare") and hasattr(kind, "data_dir"):  # A TFDS builder.
-        return [os.fspath(value.data_dir)]
-    slots = [
-        name
-        for name in dir(kind)
-        if inspect.ismemberdescriptor(getattr(kind, name, None)) and name[:2] != "__"
-    ]
-    attributes = {**{name: getattr(value, name, None) for name in slots}, **getattr(value, "__dict__", {})}
-    if "__wrapped__" in attributes:  # tf.function, functools.cache and the like.
-        return [attributes["__wrapped__"]]
-    if is_ours(kind) or not is_library(kind.__module__) or hasattr(kind, "mod_dataset"):
-        if is_ours(kind.__init__):  # Its private attributes are ours to rename, and follow from these.
-            attributes = {
-                name: item for name, item in attributes.items() if name[0] != "_" or name == "_arguments"
-            }
-        return [kind, attributes]
-    # A library's objects, such as models and locks, hold state that differs from one process to the next.
-    return [attributes] if kind.__name__ in ("Namespace", "SimpleNamespace") else []
+    try:
+        return Fingerprint(_digest(tokens(value, {})))
+    except RecursionError:  # So did that release, which therefore stored no such job.
+        return Fingerprint("")

@@ -1,7 +1,7 @@
 """What this process knows of users' code, and a worker that imports it afresh would not.
 
 That is: globals and class attributes set at run time, functions whose file has been edited since it
-was imported, parsed flags, and the text of notebook cells.
+was imported, parsed flags, and the text of the code.
 """
 
 from __future__ import annotations
@@ -14,17 +14,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rlds_dataset_mod.mods.loading.fingerprint import is_library, names_used
+from rlds_dataset_mod.mods.loading.ownership import is_library, module_of
+from rlds_dataset_mod.mods.loading.reach import names_used
 
 
 @dataclass(frozen=True)
 class LiveState:
     attributes: list[tuple[Any, str, Any]]  # A module or class, a name in it, and its value.
     codes: list[tuple[types.ModuleType, str, types.CodeType]]
-    cells: dict[str, Any]  # TensorFlow's AutoGraph needs a function's text.
+    # For linecache. TensorFlow's AutoGraph needs a function's text, and a worker may not have its file.
+    sources: dict[str, Any]
 
     def restore(self) -> None:
-        linecache.cache.update(self.cells)
+        linecache.cache.update(self.sources)
         for owner, name, value in self.attributes:
             setattr(owner, name, value)
         for module, qualified_name, code in self.codes:
@@ -54,8 +56,10 @@ def capture(
         for function in functions
         if _function_at(module, function.__qualname__) is function
     ]
-    cells = {name: entry for name, entry in list(linecache.cache.items()) if entry[1:2] == (None,)}
-    return LiveState([attribute for attribute in attributes if can_send(attribute)], codes, cells)
+    files = {f.__code__.co_filename for f in functions if not is_library(module_of(f))}
+    # Without a time stamp, an entry is never checked against the disk.
+    sources = {file: (0, None, lines, file) for file in sorted(files) if (lines := linecache.getlines(file))}
+    return LiveState([attribute for attribute in attributes if can_send(attribute)], codes, sources)
 
 
 def _class_attributes(base: type) -> Iterator[tuple[type, str, Any]]:

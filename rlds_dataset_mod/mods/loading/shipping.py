@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import io
+import marshal
 import pickle
 import sys
 import types
@@ -15,14 +16,17 @@ import cloudpickle
 
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.blame import blame
-from rlds_dataset_mod.mods.loading.fingerprint import is_library, is_ours, reached_from
 from rlds_dataset_mod.mods.loading.live_state import capture, parsed_flags, restore_flags
+from rlds_dataset_mod.mods.loading.ownership import is_library, is_ours
 from rlds_dataset_mod.mods.loading.plugins import Plugin
-from rlds_dataset_mod.mods.registry import TFDS_MOD_FUNCTIONS
+from rlds_dataset_mod.mods.loading.reach import reached_from
+from rlds_dataset_mod.mods.loading.table import mod_table
 
 T = TypeVar("T")
 
-# An executor may unpickle a parcel for every task; a worker should load its models only once.
+# An executor may unpickle these for every task, and a worker should load its models only once.
+# A job has up to two: its mods, and the function that loads its episodes.
+_KEPT_OPEN = 2
 _last_opened: dict[bytes, Any] = {}
 
 
@@ -45,7 +49,8 @@ class Shippable(Generic[T]):
         if self._content is not None:
             return self._content
         if self._packed not in _last_opened:
-            _last_opened.clear()
+            for oldest in list(_last_opened)[: 1 - _KEPT_OPEN]:
+                del _last_opened[oldest]
             _last_opened[self._packed] = self._unpack()
         return _last_opened[self._packed]
 
@@ -53,7 +58,7 @@ class Shippable(Generic[T]):
         # Only the user's code can reach flags, or mods that the job does not name. Sending those with
         # every job would have workers import whatever they import, TensorFlow included.
         has_users_code = not all(map(is_ours, self._code))
-        registry = dict(TFDS_MOD_FUNCTIONS) if has_users_code else {}
+        registry = dict(mod_table()) if has_users_code else {}
         reached = reached_from([self._code, registry])
         plugin_names = [plugin.module_name for plugin in self._plugins]
         modules = [module for module in _users_modules(reached) if module.__name__ not in plugin_names]
@@ -64,21 +69,23 @@ class Shippable(Generic[T]):
             state = capture(reached, importable, _can_pickle)
             try:
                 return _dumps((self._content, registry, state, flags))
+            except MemoryError:
+                raise
             except Exception as error:
                 raise RldsModError(
-                    f"The mods cannot be sent to worker processes ({error}). Create models, locks and open "
-                    "files on first use rather than up front, or run with --n_workers=1."
+                    f"Your code cannot be sent to worker processes ({error}). Create models, locks and open "
+                    "files in a mod's setup() or on first use, or run with --n_workers=1."
                 ) from error
 
     def _unpack(self) -> T:
         for plugin in self._plugins:
-            plugin.load()
-        with blame("loading the mods in a worker"):
+            plugin.load(in_worker=True)
+        with blame("loading your code in a worker"):
             content, registry, state, flags = pickle.loads(self._packed)
             state.restore()
         if flags:  # Last, because the modules imported above define flags with their defaults.
             restore_flags(flags)
-        TFDS_MOD_FUNCTIONS.update(registry)
+        mod_table().update(registry)
         return content
 
 
@@ -132,4 +139,6 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value).__name__ == "FlagValues":  # absl refuses to pickle them.
             return restore_flags, ({},)
+        if isinstance(value, types.CodeType):  # cloudpickle would drop the name of its file.
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)

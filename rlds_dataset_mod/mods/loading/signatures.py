@@ -65,6 +65,10 @@ def _is_instance(value: Any, kind: Any) -> bool:
         return isinstance(value, numbers.Integral if kind is int else numbers.Real) and not isinstance(
             value, bool
         )
+    if origin in (dict, abc.Mapping):
+        return isinstance(value, abc.Mapping) and all(
+            all(map(_is_instance, item, parts)) for item in value.items()
+        )
     if origin is os.PathLike:
         return isinstance(value, os.PathLike)
     # Only what a literal can be is checked; a mod may convert text to anything else.
@@ -81,4 +85,6 @@ def _describe_type(kind: Any) -> str:
         return f"({', '.join(map(_describe_type, parts))})"
     if origin in (list, abc.Sequence):
         return f"[{_describe_type(parts[0]) if parts else 'any'}, ...]"
+    if origin in (dict, abc.Mapping) and parts:
+        return f"{{{': '.join(map(_describe_type, parts))}, ...}}"
     return {type(None): "None", Ellipsis: "..."}.get(kind) or getattr(kind, "__name__", str(kind))

@@ -1,147 +1,204 @@
-"""Runs a user's `mod_dataset` on one episode at a time. Imports TensorFlow."""
+"""Runs a user's `mod_dataset`, on one episode at a time or on a whole split. Imports TensorFlow."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import xxhash
 
-from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.episodes.nested import episode_from_nested, load_all
+from rlds_dataset_mod.episodes.nested import Substitute, episode_from_nested, load_all
+from rlds_dataset_mod.episodes.reads import value_hash
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import listed
-from rlds_dataset_mod.mods.context import running_mod
-from rlds_dataset_mod.mods.tensorflow.tf_data import Arrays, Feed, current_feed, single_episode, to_arrays
+from rlds_dataset_mod.errors import ModError
+from rlds_dataset_mod.mods.blame import blame
+from rlds_dataset_mod.mods.tensorflow.originals import Originals
+from rlds_dataset_mod.mods.tensorflow.plan import DatasetModPlan
+from rlds_dataset_mod.mods.tensorflow.stand_ins import Numbers, packed, unpacked, with_scalars
+from rlds_dataset_mod.mods.tensorflow.tf_data import (
+    Arrays,
+    call_mod_dataset,
+    single_episode,
+    to_arrays,
+    to_dataset,
+)
 
 # Optimising the graph again for every episode costs more than it saves.
 _UNOPTIMISED = tf.data.Options()
 _UNOPTIMISED.autotune.enabled = False
 _UNOPTIMISED.experimental_optimization.apply_default_optimizations = False
-_ACROSS_EPISODES = {
-    "Take": "take",
-    "Skip": "skip",
-    "Shard": "shard",
-    "Zip": "enumerate",
-    "Shuffle": "shuffle",
-}
+# In a stream, a decoded frame that comes out unchanged keeps its bytes if it is from one of this many.
+_REMEMBERED_EPISODES = 16
+
+# Given a function, reads the split from its start and yields what the function makes of each episode.
+ReadSplit = Callable[[Callable[[Episode], Arrays]], Iterable[Arrays]]
 
 
-class TensorFlowRunner:
+class EpisodeRunner:
     """Traces the mod once, then iterates the result afresh for each episode.
 
     So memory stays at one episode, and every output and every error belongs to a known episode.
     """
 
-    def __init__(self, mod: Any, input_schema: Schema, output_schema: Schema) -> None:
-        self._output_schema = output_schema
+    def __init__(self, mod: Any, schema: Schema, output: Schema, plan: DatasetModPlan) -> None:
+        self._plan, self._output = plan, output
+        self._text_outputs = () if plan.needs_true_shapes else plan.passed_outputs
+        self._returned = with_scalars(output, self._text_outputs)
         self._pending: Arrays = {}
         self._index, self._was_fed = 0, False
-        source = single_episode(input_schema, self._feed)
-        tokens = (
-            running_mod.set(mod),
-            current_feed.set(Feed(input_schema, source.element_spec, lambda: self._index)),
-        )
-        try:
-            self._dataset = mod.mod_dataset(source)
-        finally:
-            running_mod.reset(tokens[0])
-            current_feed.reset(tokens[1])
-        if not hasattr(self._dataset, "element_spec"):
-            raise FeatureMismatch(
-                f"mod_dataset must return a tf.data.Dataset, not {type(self._dataset).__name__}"
-            )
-        _warn_of_state_across_episodes(type(mod).__name__, self._dataset)
-        self._dataset = self._dataset.with_options(_UNOPTIMISED)
+        fed = schema if plan.needs_true_shapes else with_scalars(schema, plan.passed_inputs)
+        dataset = call_mod_dataset(mod, fed, single_episode(fed, self._feed), lambda: self._index)
+        self._dataset = dataset.with_options(_UNOPTIMISED)
 
     def _feed(self) -> Arrays:
         self._was_fed = True
         return self._pending
 
     def run(self, episode: Episode) -> list[Episode]:
+        plan, leaves = self._plan, episode.schema.leaves
         # Decoded here, outside TensorFlow, where damaged input would look like the mod's failure.
-        episode.check_aligned()
-        arrays = to_arrays(episode)
-        self._pending, self._index, self._was_fed = arrays, episode.index, False
-        originals = _Originals(episode, arrays)
+        episode.check_aligned(ignoring=[key for key in plan.passed_inputs if not leaves[key].is_blob])
+        self._pending = to_arrays(episode, leaving_out=plan.passed_inputs)
+        originals, numbers = Originals(episode, self._pending), Numbers(episode, plan.passed_inputs)
+        stand_in = numbers.as_values if plan.needs_true_shapes else numbers.as_text
+        self._pending |= {key: (stand_in(leaves[key]),) for key in plan.passed_inputs}
+        self._index, self._was_fed = episode.index, False
         try:
-            results = [
-                originals.restore(
-                    load_all(episode_from_nested(self._output_schema, element, episode.split, episode.index))
-                )
-                for element in self._dataset
-            ]
+            results = [self._read(element, episode, originals, numbers) for element in self._dataset]
         finally:
             self._pending = {}
         if results and not self._was_fed:
             raise FeatureMismatch(
-                "mod_dataset gave episodes without reading this one. Remove cache() from it."
+                "mod_dataset gave episodes without reading this one. Set SEQUENTIAL = True."
             )
-        return results
+        if len(results) == 1 and self._text_outputs:
+            return [self._merged(results[0], episode, numbers)]
+        return [_resolved(result, self._output, lambda text: numbers.cell(int(text))) for result in results]
 
+    def _read(self, element: Any, episode: Episode, originals: Originals, numbers: Numbers) -> Episode:
+        restore = _restorer([originals])
 
-def _warn_of_state_across_episodes(name: str, dataset: Any) -> None:
-    """Best effort: TensorFlow has no public way to look inside a dataset."""
-    found, pending = set(), [dataset]
-    while pending:
-        dataset = pending.pop()
-        found.add(_ACROSS_EPISODES.get(type(dataset).__name__.strip("_").removesuffix("Dataset")))
-        pending += getattr(dataset, "_inputs", list)()
-    if tf.compat.v1.get_seed(None) != (None, None):
-        found.add("random numbers after tf.random.set_seed")
-    if uses := sorted(filter(None, found)):
-        warn(
-            f"{name}.mod_dataset sees one episode at a time, so these start afresh for each: {listed(uses)}. "
-            "Use --max_episodes, sample_episodes or add_episode_id instead."
+        def substitute(leaf: Leaf, value: Any) -> Any:
+            is_stand_in = leaf.key in self._plan.passed_outputs
+            return numbers.cell_of_value(value) if is_stand_in else restore(leaf, value)
+
+        return load_all(
+            episode_from_nested(self._returned, element, episode.split, episode.index, substitute)
         )
 
-
-class _Originals:
-    """Recognises values that the mod did not change, so that they keep their stored bytes."""
-
-    def __init__(self, episode: Episode, arrays: Arrays) -> None:
-        self._columns = {
-            key: (leaf, episode.column(leaf).cells(), [_hash(value) for value in _values(arrays[key])])
-            for key, leaf in episode.schema.leaves.items()
-            if leaf.is_blob
-        }
-
-    def restore(self, output: Episode) -> Episode:
-        for leaf in output.schema.leaves.values():
-            if leaf.is_blob:
-                column = output.column(leaf)
-                output.put(leaf, Column(leaf, list(self._restored(leaf, column.cells())), column.row_lengths))
-        return output
-
-    def _restored(self, leaf: Leaf, cells: Sequence[Cell]) -> Iterator[Cell]:
-        # Equal pixels can come from different files: prefer the same step, then the same key, then any.
-        alike = [column for column in self._columns.values() if column[0].storage == leaf.storage]
-        alike.sort(key=lambda column: column[0].key == leaf.key)
-        by_hash = {known: cell for _, olds, hashes in alike for known, cell in zip(hashes, olds, strict=True)}
-        _, same_key, same_key_hashes = alike[-1] if alike else (leaf, [], [])
-        for position, cell in enumerate(cells):
-            found = _hash(cell.stored) if alike and isinstance(cell.stored, np.ndarray) else None
-            if same_key_hashes[position : position + 1] == [found]:
-                yield same_key[position]
-            else:
-                yield by_hash.get(found, cell) if found else cell
+    def _merged(self, result: Episode, episode: Episode, numbers: Numbers) -> Episode:
+        """`episode` changed to be `result`, so that the columns that came back as they were stay unread."""
+        columns = [
+            _column(result, leaf, lambda text: numbers.cell(int(text)))
+            for key, leaf in self._output.leaves.items()
+            if key not in self._text_outputs or not numbers.are_unchanged(leaf, _texts(result, leaf))
+        ]
+        episode.expect(self._output)
+        for column in columns:
+            episode.put(column.leaf, column)
+        episode.adopt()
+        return episode
 
 
-def _values(arrays: tuple[np.ndarray, ...]) -> Iterator[np.ndarray]:
-    if len(arrays) == 2 and arrays[1].ndim == 2:  # Flat values, and the shape of each.
-        flat, shapes = arrays
-        ends = shapes.prod(axis=1).cumsum()
-        return (
-            flat[end - shape.prod() : end].reshape(shape) for end, shape in zip(ends, shapes, strict=True)
-        )
-    return (arrays[0][position, ...] for position in range(len(arrays[0])))
+@dataclass(frozen=True)
+class SplitRunner:
+    """Gives the mod a whole split as one dataset. Its results are numbered in the order that they come."""
+
+    label: str
+    mod: Any
+    schema: Schema
+    output: Schema
+    plan: DatasetModPlan
+
+    def run(self, read_split: ReadSplit, split: str, count: int | None) -> Iterator[Episode]:
+        recent: deque[Originals] = deque(maxlen=_REMEMBERED_EPISODES)
+        failures: list[Exception] = []
+        passed = self.plan.passed_inputs
+
+        def feed(episode: Episode) -> Arrays:
+            episode.check_aligned()
+            arrays = to_arrays(episode, leaving_out=passed)
+            recent.appendleft(Originals(episode, arrays))
+            return arrays | {key: (packed(episode.column(self.schema.leaves[key])),) for key in passed}
+
+        def generate() -> Iterator[Arrays]:
+            try:
+                yield from read_split(feed)
+            except Exception as error:  # TensorFlow would turn it into one of its own, or ignore it.
+                failures.append(error)
+
+        try:
+            for episode in self._results(generate, split, count, recent):
+                if failures:
+                    break
+                yield episode
+        except ModError:
+            if not failures:
+                raise
+        if failures:
+            raise failures[0]
+
+    def _results(
+        self,
+        generate: Callable[[], Iterator[Arrays]],
+        split: str,
+        count: int | None,
+        recent: deque[Originals],
+    ) -> Iterator[Episode]:
+        fed = with_scalars(self.schema, self.plan.passed_inputs)
+        returned = with_scalars(self.output, self.plan.passed_outputs)
+        with blame(f"mod {self.label}, in split {split}"):
+            source = to_dataset(fed, generate)
+            if count is not None:
+                # For len(ds). With assert_cardinality, damage would make ignore_errors loop for ever.
+                source = source.concatenate(to_dataset(fed, list).repeat()).take(count)
+            elements = iter(call_mod_dataset(self.mod, fed, source).with_options(_UNOPTIMISED))
+        for position in itertools.count():
+            with blame(f"mod {self.label}, at its episode {position} of split {split}"):
+                if (element := next(elements, None)) is None:
+                    return
+                nested = episode_from_nested(returned, element, split, position, _restorer(list(recent)))
+                episode = _resolved(load_all(nested), self.output, unpacked)
+            del element, nested
+            yield episode
 
 
-def _hash(value: np.ndarray) -> tuple:
-    return value.shape, xxhash.xxh3_128_digest(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+def _restorer(candidates: Sequence[Originals]) -> Substitute:
+    """For one output episode. A frame that is found is dropped at once, so that it takes no memory."""
+    positions: Counter[str] = Counter()
+
+    def restore(leaf: Leaf, value: Any) -> Any:
+        position, hashed = positions[leaf.key], value_hash(np.asarray(value))
+        positions[leaf.key] += 1
+        return next(filter(None, (one.find(leaf, position, hashed) for one in candidates)), value)
+
+    return restore
+
+
+def _texts(result: Episode, leaf: Leaf) -> list[bytes]:
+    return list(result.column(result.schema.leaves[leaf.key]).flat_values())
+
+
+def _column(result: Episode, leaf: Leaf, cell_of: Callable[[bytes], Cell]) -> Column:
+    """`leaf`'s column in `result`, with the true values if it holds stand-ins."""
+    column = result.column(leaf)
+    return (
+        column
+        if column.leaf is leaf
+        else Column(leaf, list(map(cell_of, _texts(result, leaf))), column.row_lengths)
+    )
+
+
+def _resolved(result: Episode, schema: Schema, cell_of: Callable[[bytes], Cell]) -> Episode:
+    episode = Episode(schema, split=result.split, index=result.index)
+    for leaf in schema.leaves.values():
+        episode.put(leaf, _column(result, leaf, cell_of))
+    return episode

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.column import Column, FeatureMismatch
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import BFLOAT16, Leaf, Level, Node, Path, dtype_name, to_dtype
 from rlds_dataset_mod.episodes.nested import episode_from_nested
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.mods.context import slice_start
+from rlds_dataset_mod.mods.context import holding, running_mod, slice_start
 
 # For each key, its innermost values followed by the arrays that give them their structure.
 Arrays = dict[str, tuple[np.ndarray, ...]]
+# Marks in a graph where our part ends and the mod's begins.
+SOURCE_NAME = "rlds_mod_episodes"
 
 
 class Feed(NamedTuple):
@@ -26,10 +28,27 @@ class Feed(NamedTuple):
 
     schema: Schema
     element_spec: Any
-    source_index: Callable[[], int]
+    source_index: Callable[[], int] | None
+    # Set while the mod is only being traced: collects the datasets that it hands on to NumPy mods.
+    inner_datasets: list[Any] | None
 
 
 current_feed: ContextVar[Feed | None] = ContextVar("current_feed", default=None)
+
+
+def call_mod_dataset(
+    mod: Any,
+    schema: Schema,
+    source: Any,
+    source_index: Callable[[], int] | None = None,
+    inner_datasets: list[Any] | None = None,
+) -> Any:
+    feed = Feed(schema, source.element_spec, source_index, inner_datasets)
+    with holding(running_mod, mod), holding(current_feed, feed):
+        dataset = mod.mod_dataset(source)
+    if not isinstance(dataset, tf.data.Dataset):
+        raise FeatureMismatch(f"mod_dataset must return a tf.data.Dataset, not {type(dataset).__name__}")
+    return dataset
 
 
 def apply_to_dataset(fit: Callable[[Schema], tuple[Schema, Callable[[Episode], bool]]], ds: Any) -> Any:
@@ -40,15 +59,20 @@ def apply_to_dataset(fit: Callable[[Schema], tuple[Schema, Callable[[Episode], b
 
     def generate() -> Iterator[Arrays]:
         for position, element in enumerate(ds, start):
-            episode = episode_from_nested(schema, element, index=feed.source_index() if feed else position)
+            index = feed.source_index() if feed and feed.source_index else position
+            episode = episode_from_nested(schema, element, index=index)
             if process(episode):
                 yield to_arrays(episode)
 
+    if feed and feed.inner_datasets is not None:
+        feed.inner_datasets.append(ds)
+        return single_episode(output, lambda: next(generate()))
     return to_dataset(output, generate)
 
 
-def to_arrays(episode: Episode) -> Arrays:
-    return {key: _column_arrays(leaf, episode.column(leaf)) for key, leaf in episode.schema.leaves.items()}
+def to_arrays(episode: Episode, leaving_out: Container[str] = ()) -> Arrays:
+    leaves = (leaf for key, leaf in episode.schema.leaves.items() if key not in leaving_out)
+    return {leaf.key: _column_arrays(leaf, episode.column(leaf)) for leaf in leaves}
 
 
 def to_dataset(schema: Schema, generate: Callable[[], Iterable[Arrays]]) -> Any:
@@ -74,7 +98,7 @@ def _nested(schema: Schema, flat: Any) -> Any:
         tensors = {key: _assemble(schema.leaves[key], *parts) for key, parts in arrays.items()}
         return _nest(schema, schema.nodes[()], 0, tensors)
 
-    return flat.map(tf.autograph.experimental.do_not_convert(nest))
+    return flat.map(tf.autograph.experimental.do_not_convert(nest), name=SOURCE_NAME)
 
 
 def _varies_by_step(leaf: Leaf) -> bool:

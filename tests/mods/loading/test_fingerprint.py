@@ -1,9 +1,14 @@
+import datetime
+import logging
+import random
 import subprocess
 import sys
+import threading
 
+import numpy as np
 import pytest
 
-from rlds_dataset_mod.mods.loading.fingerprint import fingerprint
+from rlds_dataset_mod.mods.loading.fingerprint import fingerprint, fingerprint_in_first_release, identify
 
 NOTEBOOK = """
 import threading
@@ -61,6 +66,40 @@ def test_it_is_the_same_in_every_process_and_ignores_comments():
 )
 def test_any_change_that_the_mod_can_see_is_noticed(old, new):
     assert of(NOTEBOOK.replace(old, new)) != of(NOTEBOOK)
+
+
+@pytest.mark.parametrize(
+    ("template", "one", "other"),
+    [
+        ("def f(): 1\ndef g(): return 2\nmod = [f, g, {}]", "", "f"),
+        ("def f(): 1\ndef g(): return 2\nmod = [f, g, {}]", "f", "g"),
+        ("mod = {}", "{'a': {'b': 1}, 'c': 2}", "{'a': {'b': 1, 'c': 2}}"),
+        ("import datetime; mod = datetime.date(2024, 1, {})", 1, 2),
+        ("import decimal; mod = decimal.Decimal({})", 1, 2),
+        ("import numpy; mod = numpy.{}", "sin", "cos"),
+        ("import numpy; mod = numpy.random.default_rng({})", 1, 2),
+        ("import operator; mod = operator.itemgetter({})", 1, 2),
+        ("import re; mod = re.compile('a' * 300 + '{}')", 1, 2),
+        ("mod = dict(a={}).get", 1, 2),
+        ("import collections; mod = collections.defaultdict({})", "int", "list"),
+        ("def mod(): return ALL, {}\nALL = {{mod}}", 1, 2),
+    ],
+)
+def test_values_that_look_alike_are_told_apart(template, one, other):
+    assert of(template.format(one)) == of(template.format(one)) != of(template.format(other))
+
+
+def test_a_value_that_cannot_be_identified_is_named_and_never_taken_for_the_same():
+    first, second = (n for n in range(3)), (n for n in range(3))
+    assert identify(first).unidentified == ("generator",)
+    assert fingerprint(first) != fingerprint(second)
+    assert identify(first, trusts_unidentified=True) == identify(second, trusts_unidentified=True)
+    assert not identify([sys.stderr, logging.getLogger("a"), threading.Lock(), random.choice]).unidentified
+
+
+def test_the_first_release_is_computed_as_it_was():
+    value = [{"a": {"b": 1}}, {1, "x"}, np.arange(3, dtype=np.int32), datetime.date(2024, 1, 1)]
+    assert fingerprint_in_first_release(value) == "33f3486b7763f100"
 
 
 @pytest.mark.parametrize("holder", ["Slotted({})", "collections.deque([{}])", "{{{}: 0}}.keys()"])

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from rlds_dataset_mod import RldsModError
@@ -22,19 +24,21 @@ def test_calls_are_split_outside_quotes_and_brackets():
         ("(size=(1, 2, 3))", "size must be int"),
         ("(size=0)", "from 1 to"),
         ("(quality=101)", "from 1 to 100"),
-        ("(mode='fill')", "'stretch' | 'fit'"),
+        ("(mode='fill')", r"mode must be 'stretch' \| 'fit'.*, not 'fill'"),
         ("(mode=pad)", "needs quotes"),
         ("(size=2*3)", "not a literal"),
         ("(size=3", "cannot read"),
         ("(size=3)(4)", "cannot read"),
-        ("(size=3, size=4)", "once|repeated"),
+        ("(size=3, size=4)", "each parameter once|repeated"),
         ("(**{'size': 3})", "once"),
     ],
 )
 def test_a_wrong_parameter_shows_the_signature(arguments, message):
-    with pytest.raises(RldsModError, match=message) as failure:
+    with pytest.raises(RldsModError) as failure:
         choose_mods(f"resize_and_jpeg_encode{arguments}")
-    assert "resize_and_jpeg_encode(size: int | (int, int) | None = None, mode:" in str(failure.value)
+    cause, signature = str(failure.value).split("\nIts signature is ")
+    assert re.search(message, cause)
+    assert signature.startswith("resize_and_jpeg_encode(size: int | (int, int) | None = None, mode:")
 
 
 def test_nothing_is_evaluated(tmp_path):
@@ -52,4 +56,4 @@ def test_the_listing_has_every_mod_with_its_parameters(capsys):
     assert main(["mods"]) == 0
     listing = capsys.readouterr().out
     assert all(f"{name}(" in listing for name in TFDS_MOD_FUNCTIONS)
-    assert "trim_steps(first: int = 0, last: int = 0)" in listing
+    assert "trim_steps(first: int = 0, last: int = 0" in listing

@@ -1,0 +1,148 @@
+"""Reads the graph of a tf.data.Dataset, to learn what it does without running it. Imports TensorFlow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from rlds_dataset_mod.mods.tensorflow.tf_data import SOURCE_NAME
+
+# Operations are named here without "Dataset" and their version.
+# Applied to episodes, these treat each on its own and keep the order.
+_PER_EPISODE = {"Map", "ParallelMap", "Filter", "ParallelFilter", "FlatMap", "Unbatch", "Prefetch", "Options"}
+_PER_EPISODE |= {"IgnoreErrors"}
+# These hand values on without looking at them.
+_MOVING = _PER_EPISODE | {
+    *("Identity", "IdentityN", "PartitionedCall", "StatefulPartitionedCall"),
+    *("If", "StatelessIf", "Case", "StatelessCase", "While", "StatelessWhile"),
+    *("Tensor", "TensorSlice", "Batch", "ParallelBatch", "Window", "Zip", "Concatenate", "Interleave"),
+    *("Take", "TakeWhile", "Skip", "Shard", "Repeat", "Shuffle", "Scan", "Reduce", "ToSingleElement"),
+    *("AssertCardinality", "ParallelInterleave"),
+}
+_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_WRITES_STATE = re.compile("Assign|ResourceScatter|LookupTable(Insert|Remove)|Rng|Stateful(?!Partitioned)")
+# Generated names, and what follows from the other attributes.
+_IGNORED_ATTRIBUTES = {"metadata", "shared_name", "token", "_output_shapes", "_class"}
+_WORDS = {"Zip": "enumerate or zip", "TakeWhile": "take_while", "PaddedBatch": "padded_batch"}
+_IGNORE_EXTERNAL_STATE = 1
+
+
+def _kind(node: Any) -> str:
+    return re.sub(r"Dataset|V\d+$", "", node.op)
+
+
+class DatasetGraph:
+    """All that lies between the package's source of episodes and `dataset`."""
+
+    def __init__(self, dataset: Any) -> None:
+        serialized = tf.raw_ops.DatasetToGraphV2(
+            input_dataset=tf.data.experimental.to_variant(dataset),
+            external_state_policy=_IGNORE_EXTERNAL_STATE,
+        )
+        graph = tf.compat.v1.GraphDef.FromString(serialized.numpy())
+        self._by_name = {node.name: node for node in graph.node}
+        self._library = {function.signature.name: function for function in graph.library.function}
+        (result,) = (node for node in graph.node if node.op == "_Retval")
+        self._last = self._inputs(result)[0]
+        self._outer = [node for node in self._upstream([self._last]) if not _is_source(node)]
+        self._functions: dict[str, Any] = {}
+        self._nodes = list(self._outer)
+        for node in self._nodes:  # It grows as functions are found.
+            for name in (name for value in _attributes(node).values() for name in _function_names(value)):
+                if name not in self._functions:
+                    self._functions[name] = self._library[name]
+                    self._nodes += self._library[name].node_def
+
+    @property
+    def calls_python(self) -> bool:
+        return any(node.op in _PYTHON for node in self._nodes)
+
+    def operation_across_episodes(self) -> str | None:
+        """The name of one whose result for an episode depends on the others, such as "take"."""
+        for node in self._outer:
+            reads_episodes = [any(map(_is_source, self._upstream([one]))) for one in self._inputs(node)]
+            if any(reads_episodes[_kind(node) in _PER_EPISODE :]):
+                return _WORDS.get(_kind(node), _kind(node).lower())
+        return None
+
+    def possible_state(self) -> str | None:
+        """What might carry something from one episode to the next, though no operation on episodes does."""
+        if not any(map(_is_source, self._upstream([self._last]))):
+            return "builds its episodes in Python, where it may count or remember them"
+        if any(_WRITES_STATE.match(node.op) for node in self._nodes):
+            return "changes a variable or a table"
+        if any(name in node.attr and node.attr[name].i for node in self._nodes for name in ("seed", "seed2")):
+            return "draws seeded random numbers"
+        return None
+
+    def operations_reading(self, dtype: Any) -> list[str]:
+        """Those that take or make values of `dtype`, other than to hand them on."""
+        return [
+            node.op
+            for node in self._nodes
+            if _kind(node) not in _MOVING
+            and any(dtype.as_datatype_enum in (value.type, *value.list.type) for value in node.attr.values())
+        ]
+
+    def outline(self) -> list[Any]:
+        """Equal for two graphs that differ only in the types and shapes of what they hand on.
+
+        It has every operation, connection and constant.
+        """
+        numbers = {name: number for number, name in enumerate(self._functions)}
+
+        def of_nodes(nodes: list[Any], arguments: list[str], results: list[str]) -> list[Any]:
+            places = {name: place for place, name in enumerate([*arguments, *(node.name for node in nodes)])}
+
+            def link(reference: str) -> tuple:
+                name, _, output = reference.lstrip("^").partition(":")
+                return reference[0] == "^", places.get(name), output
+
+            described = [(node.op, list(map(link, node.input)), _settings(node, numbers)) for node in nodes]
+            return [described, len(arguments), list(map(link, results))]
+
+        outline = of_nodes(self._outer, [], [])
+        for function in self._functions.values():
+            results = [function.ret[result.name] for result in function.signature.output_arg]
+            arguments = [argument.name for argument in function.signature.input_arg]
+            outline += of_nodes(list(function.node_def), arguments, results)
+        return outline
+
+    def _inputs(self, node: Any) -> list[Any]:
+        return [self._by_name[reference.lstrip("^").partition(":")[0]] for reference in node.input]
+
+    def _upstream(self, nodes: list[Any]) -> Iterator[Any]:
+        """`nodes` and all that they depend on, as far as the source."""
+        seen = set()
+        while nodes:
+            node = nodes.pop()
+            if node.name not in seen:
+                seen.add(node.name)
+                yield node
+                nodes += [] if _is_source(node) else self._inputs(node)
+
+
+def _is_source(node: Any) -> bool:
+    return "metadata" in node.attr and node.attr["metadata"].s.endswith(SOURCE_NAME.encode())
+
+
+def _attributes(node: Any) -> dict[str, Any]:
+    return {name: node.attr[name] for name in sorted(node.attr) if name not in _IGNORED_ATTRIBUTES}
+
+
+def _function_names(value: Any) -> list[str]:
+    return [function.name for function in (value.func, *value.list.func) if function.name]
+
+
+def _settings(node: Any, function_numbers: dict[str, int]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for name, value in _attributes(node).items():
+        describes_values = value.type or value.list.type or value.HasField("shape") or value.list.shape
+        if functions := _function_names(value):
+            settings[name] = [function_numbers[function] for function in functions]
+        elif not (describes_values and _kind(node) in _MOVING):
+            settings[name] = value.SerializeToString(deterministic=True)
+    return settings

@@ -1,0 +1,92 @@
+"""What goes through a `mod_dataset` in the place of values that it only passes along."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import pickle
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from rlds_dataset_mod.episodes.assignment import in_format_of
+from rlds_dataset_mod.episodes.cell import Cell
+from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import STRING, Leaf
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.images.decode import read_header
+
+_NUMBER_BYTES = 8
+
+
+def with_scalars(schema: Schema, keys: Iterable[str], dtype: np.dtype = STRING) -> Schema:
+    scalars = (Leaf(schema.leaves[key].path, schema.leaves[key].levels, dtype=dtype) for key in keys)
+    return Schema([*schema.nodes.values(), *scalars])
+
+
+def can_hold_a_number(leaf: Leaf) -> bool:
+    size = math.prod(side or 0 for side in leaf.shape) * leaf.dtype.itemsize
+    return leaf.is_blob and leaf.dtype.kind in "iuf" and size >= _NUMBER_BYTES
+
+
+class Numbers:
+    """Numbers the values of one episode. A column is read only if its values come back rearranged."""
+
+    def __init__(self, episode: Episode, keys: Iterable[str]) -> None:
+        self._episode = episode
+        self._ranges: dict[str, range] = {}
+        self._cells: dict[str, Sequence[Cell]] = {}
+        start = 0
+        for leaf in (episode.schema.leaves[key] for key in sorted(keys)):
+            count = episode.num_steps if leaf.per_step else len(episode.column(leaf))
+            self._ranges[leaf.key] = range(start, start + count)
+            start += count
+
+    def as_text(self, leaf: Leaf) -> np.ndarray:
+        return np.array([b"%d" % number for number in self._ranges[leaf.key]], object)
+
+    def as_values(self, leaf: Leaf) -> np.ndarray:
+        """Arrays of the true shape and dtype, blank but for the number in their first bytes."""
+        numbers = np.array(self._ranges[leaf.key], np.int64)
+        values = np.zeros((len(numbers), math.prod(filter(None, leaf.shape))), leaf.dtype)
+        values.view(np.uint8)[:, :_NUMBER_BYTES] = numbers[:, None].view(np.uint8)
+        return values.reshape(len(numbers), *filter(None, leaf.shape))
+
+    def are_unchanged(self, leaf: Leaf, texts: Sequence[bytes]) -> bool:
+        is_same_feature = self._episode.schema.leaves.get(leaf.key) == leaf and leaf.key in self._ranges
+        return is_same_feature and list(map(int, texts)) == list(self._ranges[leaf.key])
+
+    def cell_of_value(self, value: np.ndarray) -> Cell:
+        return self.cell(int(np.frombuffer(value.reshape(-1)[:_NUMBER_BYTES].tobytes(), np.int64, 1)[0]))
+
+    def cell(self, number: int) -> Cell:
+        key, numbers = next(item for item in self._ranges.items() if number in item[1])
+        if key not in self._cells:
+            self._cells[key] = self._episode.column(self._episode.schema.leaves[key]).cells()
+        if len(self._cells[key]) != len(numbers):
+            raise DataError(f"{key} has {len(self._cells[key])} steps, but other keys have {len(numbers)}")
+        return self._cells[key][number - numbers.start]
+
+
+def packed(column: Column) -> np.ndarray:
+    """Each stored value as a string. In a stream, nothing says when a number could be forgotten."""
+    return np.array([pickle.dumps(_on_its_own(cell, column.leaf)) for cell in column.cells()], object)
+
+
+def unpacked(text: bytes) -> Cell:
+    cell: Cell = pickle.loads(text)
+    return cell
+
+
+def _on_its_own(cell: Cell, leaf: Leaf) -> Cell:
+    """`cell` without its pending edits, which cannot be packed."""
+    is_encoded = not isinstance(cell.stored, np.ndarray)
+    if cell.edits:
+        size = read_header(cell.stored)[1:3] if is_encoded and cell.leaf.kind == "image" else None  # type: ignore[arg-type]
+        if size is None or not all(edit.leaves_unchanged(*size) for edit in cell.edits):
+            return Cell(
+                cell.value(), in_format_of(cell, leaf) if size and leaf.kind == "image" else leaf, cell.step
+            )
+    return dataclasses.replace(cell, stored=bytes(cell.stored) if is_encoded else cell.stored, edits=())

@@ -1,0 +1,222 @@
+"""Each mod_dataset gives what it gives on stock TFDS's dataset, and only what it uses is decoded."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from rlds_dataset_mod import DataError, modify_dataset
+from rlds_dataset_mod.episodes.cell import Cell
+from rlds_dataset_mod.mod_functions import FilterSuccess
+from tests.support import (
+    F,
+    ids,
+    photo,
+    read_episodes,
+    read_examples,
+    rlds_episode,
+    rlds_features,
+    shard_paths,
+    to_python,
+    write_dataset,
+)
+
+pytestmark = pytest.mark.compat
+ALL = {"a", "b", "any_size", "goal"}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """Lossless throughout, so that results can be compared exactly."""
+    image = F.Image(shape=(8, 12, 3), encoding_format="png")
+    observation = {
+        "a": image,
+        "b": image,
+        "any_size": F.Image(shape=(None, None, 3), encoding_format="png"),
+        "depth": F.Tensor(shape=(64, 64), dtype=np.float32),
+    }
+
+    def episode(n):
+        observations = [
+            {
+                "a": photo(8, 12, 10 * n + t),
+                "b": photo(8, 12, 100 + 10 * n + t),
+                "any_size": photo(4 + n, 5, t),
+                "depth": np.full((64, 64), n + t / 8, np.float32),
+            }
+            for t in range(3 + n % 2)
+        ]
+        return rlds_episode(n, observations, goal=photo(8, 12, 200 + n))
+
+    splits = {"train": [episode(n) for n in range(6)]}
+    return write_dataset(
+        tmp_path_factory.mktemp("data"), rlds_features(observation, goal=image), splits, shards=3
+    )
+
+
+def on_steps(function):
+    return lambda ds: ds.map(lambda episode: {**episode, "steps": function(episode["steps"])})
+
+
+def on_action(function):
+    return on_steps(
+        lambda steps: steps.map(lambda s: {**s, "action": function(s["action"], s["observation"])})
+    )
+
+
+def on_observation(function):
+    def change(step):
+        return {**step, "observation": {**step["observation"], **function(step["observation"], step)}}
+
+    return on_steps(lambda steps: steps.map(change))
+
+
+def branch(observation, step):
+    if step["is_first"]:  # noqa: SIM108
+        frame = observation["b"]
+    else:
+        frame = observation["a"]
+    return {"a": frame}
+
+
+def rank_kept_by_python(action, observation):
+    rank = len(observation["a"].shape)
+    return tf.ensure_shape(
+        tf.numpy_function(lambda value: value + np.float32(rank), [action], tf.float32), [3]
+    )
+
+
+def goal_on_every_step(episode):
+    steps = episode["steps"].map(lambda s: {**s, "observation": {**s["observation"], "b": episode["goal"]}})
+    return {**episode, "steps": steps}
+
+
+def minus_the_mean_id(ds):
+    mean = int(np.mean([episode["id"] for episode in ds]))
+    return ds.map(lambda episode: {**episode, "id": episode["id"] - mean})
+
+
+def counted_by_a_variable(ds):
+    count = tf.Variable(0, dtype=tf.int64)
+    return ds.map(lambda episode: {**episode, "id": count.assign_add(2)})
+
+
+def through_a_generator(ds):
+    def generate():
+        return ({**episode, "id": 7 * n} for n, episode in enumerate(ds))
+
+    return tf.data.Dataset.from_generator(generate, output_signature=ds.element_spec)
+
+
+# The function, and the images that it needs decoded.
+PER_EPISODE = {
+    "halve": (on_action(lambda action, _: action / 2), set()),
+    "mirror": (on_observation(lambda o, _: {"a": o["a"][:, ::-1]}), {"a"}),
+    "flip_any_rank": (on_observation(lambda o, _: {"b": tf.reverse(o["b"], [-1])}), {"b"}),
+    "swap": (on_observation(lambda o, _: {"a": o["b"], "b": o["a"]}), set()),
+    "branch": (on_observation(branch), set()),
+    "blank": (on_observation(lambda o, _: {"a": tf.zeros_like(o["a"]), "depth": o["depth"] * 2}), {"a"}),
+    "filter_steps": (on_steps(lambda steps: steps.filter(lambda s: s["action"][1] != 1).skip(1)), set()),
+    "batch": (on_steps(lambda steps: steps.batch(2).unbatch()), set()),
+    "reverse_batch": (
+        on_steps(lambda s: s.batch(9).map(lambda b: tf.nest.map_structure(lambda v: v[::-1], b)).unbatch()),
+        ALL - {"goal"},
+    ),
+    "goal": (lambda ds: ds.map(goal_on_every_step), set()),
+    "twice": (lambda ds: ds.flat_map(lambda e: tf.data.Dataset.from_tensors(e).repeat(e["id"] % 3)), set()),
+    "dynamic_shape": (on_action(lambda x, o: x + tf.cast(tf.size(o["any_size"]), tf.float32)), {"any_size"}),
+    "tf_shape": (on_action(lambda x, o: x + tf.cast(tf.reduce_sum(tf.shape(o["a"])), tf.float32)), {"a"}),
+    "static_shape": (on_action(lambda x, o: x + o["b"].shape.num_elements()), {"b"}),
+    "dtype": (on_action(lambda x, o: x * 2 if o["a"].dtype == tf.uint8 else x * 3), {"a"}),
+    "is_text": (on_action(lambda x, o: x * 2 if o["a"].dtype == tf.string else x * 3), ALL),
+    "wiring": (on_observation(lambda o, _: {"b": o["a"] if o["a"].shape.rank else o["b"]}), {"a"}),
+    "python": (on_action(rank_kept_by_python), {"any_size"}),
+    "dark": (lambda ds: ds.filter(lambda e: tf.reduce_max(e["goal"]) % 2 == 0), {"goal"}),
+}
+ACROSS_EPISODES = {
+    "take": (lambda ds: ds.skip(1).take(len(ds) // 2), set()),
+    "enumerate": (lambda ds: ds.enumerate().filter(lambda n, e: n % 4 == 0).map(lambda n, e: e), set()),
+    "shuffle": (lambda ds: ds.shuffle(4, seed=1), set()),
+    "pairs": (
+        lambda ds: tf.data.Dataset.zip((ds, ds.skip(1))).map(lambda e, f: {**e, "goal": 255 - f["goal"]}),
+        {"goal"},
+    ),
+    "seeded": (
+        lambda ds: ds.map(lambda e: {**e, "id": tf.random.uniform((), 0, 999, tf.int64, seed=3)}),
+        set(),
+    ),
+    "variable": (counted_by_a_variable, None),
+    "two_passes": (minus_the_mean_id, ALL),
+    "generator": (through_a_generator, ALL),
+    "after_numpy": (lambda ds: FilterSuccess.mod_dataset(ds.take(4)), ALL),
+}
+
+
+def as_mod(function):
+    return type(
+        "Custom", (), {"mod_features": staticmethod(lambda f: f), "mod_dataset": staticmethod(function)}
+    )
+
+
+def plain(source):
+    config = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+    return tfds.builder_from_directory(str(source)).as_dataset(split="train", read_config=config)
+
+
+@pytest.mark.parametrize("name", [*PER_EPISODE, *ACROSS_EPISODES])
+def test_the_result_is_that_of_tf_data(source, modify, monkeypatch, capsys, name):
+    function, needed = (PER_EPISODE | ACROSS_EPISODES)[name]
+    decoded, value = set(), Cell.value
+
+    def noting(cell):
+        if not isinstance(cell.stored, np.ndarray):
+            decoded.add(cell.leaf.path[-1])
+        return value(cell)
+
+    monkeypatch.setattr(Cell, "value", noting)
+    output, printed = modify(source, [as_mod(function)]), capsys.readouterr().out
+    np.testing.assert_equal(read_episodes(output), to_python(function(plain(source))))
+    assert needed is None or decoded == needed, printed
+    assert ("as one stream" in printed) == (name in ACROSS_EPISODES)
+    explained = " ".join(line for line in printed.splitlines() if "Custom decodes" in line)
+    assert all(f"{key}," in explained or f"{key}:" in explained for key in decoded)
+
+
+def test_streams_follow_each_other_among_other_mods(source, modify, capsys):
+    first, second = as_mod(lambda ds: ds.skip(1)), as_mod(lambda ds: ds.repeat(2).take(5))
+    output = modify(source, ["filter_success", first, "trim_steps(first=1)", second, "add_episode_id"])
+    assert ids(output) == [1, 3, 4, 1, 3]
+    assert [example["episode_id"].int64_list.value[0] for example in read_examples(output)] == [0, 1, 2, 3, 4]
+    printed = capsys.readouterr().out
+    assert all(f"dropped {what}" in printed for what in ("2 episodes", "1 episode", "3 steps"))
+
+
+def test_damage_in_a_stream_is_located_or_skipped(robot_copy, tmp_path):
+    shard = shard_paths(robot_copy)[0]
+    content = bytearray(shard.read_bytes())
+    content[500] ^= 1
+    shard.write_bytes(content)
+    arguments = (robot_copy, None, tmp_path, [as_mod(lambda ds: ds.take(2).ignore_errors())])
+    with pytest.raises(DataError, match=r"Damaged input in split train.*episode 0"):
+        modify_dataset(*arguments, n_workers=1, splits=["train"])
+    summary = modify_dataset(*arguments, n_workers=1, splits=["train"], on_error="skip")
+    assert (ids(summary.path), summary.episodes_skipped) == ([1, 2], 1)
+
+
+def test_a_renamed_camera_keeps_its_bytes_undecoded(robot, modify, monkeypatch):
+    class Rename:
+        @classmethod
+        def mod_features(cls, features):
+            return F.FeaturesDict(
+                {"steps": F.Dataset({"hand": features["steps"]["observation"]["wrist_image"]})}
+            )
+
+        @classmethod
+        def mod_dataset(cls, ds):
+            return ds.map(
+                lambda e: {"steps": e["steps"].map(lambda s: {"hand": s["observation"]["wrist_image"]})}
+            )
+
+    monkeypatch.delattr(Cell, "value")
+    expected = {"steps/hand": read_examples(robot)[0]["steps/observation/wrist_image"]}
+    assert read_examples(modify(robot, [Rename], max_episodes=1)) == [expected]
