@@ -13,8 +13,7 @@ from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.source import Source, Span, StoredEpisode
 from rlds_dataset_mod.mods.chain import Chain
-from rlds_dataset_mod.reports.preview import _TracedEpisode as TracedEpisode
-from rlds_dataset_mod.reports.preview import camera_pairs
+from rlds_dataset_mod.reports.preview import TracedEpisode, camera_pairs
 from rlds_dataset_mod.reports.scan.measure import open_checked
 from rlds_dataset_mod.reports.scan.roles import Roles, find_roles
 from rlds_dataset_mod.viewer.pictures import Camera

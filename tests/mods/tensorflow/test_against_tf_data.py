@@ -217,6 +217,8 @@ def test_a_renamed_camera_keeps_its_bytes_undecoded(robot, modify, monkeypatch):
                 lambda e: {"steps": e["steps"].map(lambda s: {"hand": s["observation"]["wrist_image"]})}
             )
 
-    monkeypatch.delattr(Cell, "value")
+    monkeypatch.setattr(
+        Cell, "value", lambda cell: cell.stored if cell.leaf.is_text else pytest.fail("decoded")
+    )
     expected = {"steps/hand": read_examples(robot)[0]["steps/observation/wrist_image"]}
     assert read_examples(modify(robot, [Rename], max_episodes=1)) == [expected]
