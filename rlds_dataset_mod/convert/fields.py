@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from charset_normalizer import from_bytes
 
 from rlds_dataset_mod.convert.pairing import Folder
-from rlds_dataset_mod.errors import DataError, RldsModError, listed
+from rlds_dataset_mod.errors import DataError, listed
 from rlds_dataset_mod.records.example import encode_bytes, encode_floats
 from rlds_dataset_mod.records.framing import Buffer, describe_failed_download
-from rlds_dataset_mod.tables.text import decode_text
 
 Features = dict[str, list[Buffer]]
 
@@ -94,9 +94,9 @@ class JsonFloats:
     def encode(self, path: str) -> Features:
         data = _read(path)
         try:
-            # Only numbers are taken from the file, so a warning about its text would not matter.
-            content = json.loads(decode_text(data)[0])
-        except (RldsModError, ValueError, RecursionError) as error:
+            # Any encoding will do, unlike in a table, since only numbers are taken from the file.
+            content = json.loads(str(from_bytes(data).best() or ""))
+        except (ValueError, RecursionError) as error:
             raise DataError(f"{path} is not valid JSON: {error}.") from None
         if not isinstance(content, dict):
             raise DataError(f"{path} should hold a JSON object with the key {self.name!r}.")

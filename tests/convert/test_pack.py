@@ -205,3 +205,11 @@ def test_mistaken_flags(tmp_path, capsys, flags, cause):
     put_image(tmp_path / "in/a.png", photo(4, 4))
     assert rlds_mod("pack", "folders", *flags.split()) == 1
     assert cause in capsys.readouterr().err and os.listdir("in") == ["a.png"]
+
+
+def test_json_is_read_in_any_encoding(tmp_path):
+    notes = {"utf-8-sig": "é", "utf-16-le": "é", "utf-32": "é", "cp1252": "café", "gbk": "拿起杯子放到桌上"}
+    for encoding, note in notes.items():
+        put(tmp_path / f"meta/{encoding}.json", f'{{"size": [1, 2.5], "by": "{note}"}}'.encode(encoding))
+    assert rlds_mod("pack", "folders", "--json", "size=meta", "--out", "sizes.tfrecord") == 0
+    assert oracle.read_examples("sizes.tfrecord") == [{"size": ("float32", "[1.0, 2.5]")}] * len(notes)

@@ -36,7 +36,8 @@ class Hub(ThreadingHTTPServer):
         return self.revisions["main"]
 
     def upload(self, folder, prefix):
-        self.files.update({f"{prefix}/{path.name}": path.read_bytes() for path in Path(folder).iterdir()})
+        for path in filter(Path.is_file, Path(folder).rglob("*")):
+            self.files[f"{prefix}/{path.relative_to(folder)}"] = path.read_bytes()
 
     def handle_error(self, request, client_address):
         """Clients give up on stalled requests on purpose."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rlds_dataset_mod import RldsModError, modify_dataset
+from rlds_dataset_mod import RldsModError, convert_dataset, modify_dataset
 from rlds_dataset_mod.storage import hub as hub_module
 from rlds_dataset_mod.storage import locate, remote, retries
 from tests import support
@@ -66,6 +66,20 @@ def test_api_calls_do_not_grow_with_the_shards_and_bytes_move_once(hub, modify, 
         assert size <= sum(hub.downloads) <= 1.1 * size
         calls.append(len(hub.api_calls))
     assert calls[0] == calls[1] <= 12
+
+
+@pytest.mark.parametrize("layout", ["lerobot", "lerobot-v2.1"])
+def test_api_calls_do_not_grow_with_the_episodes_of_lerobot(hub, robot, tmp_path, layout):
+    pytest.importorskip("pyarrow")
+    calls = []
+    for count in (2, 8):
+        options = {"to": layout, "fps": 5, "splits": "train", "max_episodes": count, "n_workers": 1}
+        hub.upload(convert_dataset(robot, target_dir=tmp_path / str(count), **options).path, f"{count}/arm")
+        hub.api_calls.clear()
+        back = convert_dataset(f"{hub.url}/{count}/arm", target_dir=tmp_path / f"back{count}", n_workers=1)
+        assert support.ids(back.path) == list(range(count))
+        calls.append(len(hub.api_calls))
+    assert calls[0] == calls[1]
 
 
 def test_the_script_prints_no_library_logs_and_its_workers_make_no_api_calls(hub, robot, modify, tmp_path):

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.episodes import cell
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.mods import EpisodeMod
@@ -170,6 +171,20 @@ def test_hdf5_recordings(tmp_path):
     np.testing.assert_equal(
         steps["observation"]["agentview_image"].numpy(), frames[[[0, 0], [0, 1], [1, 2], [2, 3]]]
     )
+
+
+def test_lerobot_videos(robot, tmp_path):
+    pytest.importorskip("pyarrow")
+    path = convert_dataset(robot, target_dir=tmp_path, to="lerobot", fps=5, max_episodes=2, n_workers=1).path
+    dataset = RLDSDataset(path, history=2, horizon=2, shuffle_queue_size=4)
+    steps = next(iter(DataLoader(dataset, 6, num_workers=1, multiprocessing_context="fork")))["steps"]
+    expected = {
+        tuple(s["steps"]["action"].flat): s["steps"]
+        for s in reference(support.read_episodes(robot)[:2], 2, 2)
+    }
+    for actions, frames in zip(steps["action"].numpy(), steps["observation"]["image"].numpy(), strict=True):
+        assert support.psnr(frames, expected.pop(tuple(actions.flat))["observation"]["image"]) > 25
+    assert not expected
 
 
 @pytest.mark.parametrize("equal_counts", [False, True])
