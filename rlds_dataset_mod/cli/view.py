@@ -82,4 +82,7 @@ def _chain(arguments: argparse.Namespace, source: Source, console: Console) -> C
             "Leave it out here, or write the dataset with `rlds-mod modify` and view that."
         )
     present = [shard for shards in source.splits.values() for shard in shards if shard.size]
-    return fit_mods(source, present, fitted_to_splits(chosen, source, source.splits), console)
+    chain = fit_mods(source, present, fitted_to_splits(chosen, source, source.splits), console)
+    if chain.is_sequential:
+        console.warn("a mod carries state between episodes, which it sees here in the order you open them.")
+    return chain

@@ -17,7 +17,7 @@ from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.reports.scan.findings import FINDING_NAMES
 from rlds_dataset_mod.storage.json_files import digest
-from rlds_dataset_mod.viewer.drop_list import FILE_NAME, drop_command, drop_list_file
+from rlds_dataset_mod.viewer.drop_list import drop_list_file, modify_command
 from rlds_dataset_mod.viewer.live_scan import LiveScan
 from rlds_dataset_mod.viewer.playback import Playback
 
@@ -76,8 +76,7 @@ def make_app(source: Source, dataset: str, mods: str, scan: LiveScan, playback: 
             "fps": source.fps,
             "mods": mods,
             "finding_names": FINDING_NAMES,
-            "drop_file": FILE_NAME,
-            "drop_command": drop_command(dataset),
+            "modify_command": modify_command(dataset),
         }
 
     @app.get("/api/scan")

@@ -11,19 +11,16 @@ from pathlib import Path
 from rlds_dataset_mod.storage import locate
 from rlds_dataset_mod.tables import write_table
 
-FILE_NAME = "drop-list.csv"
 
-
-def drop_command(dataset: str) -> str:
-    """For a POSIX shell in the folder that holds the file. `dataset` is as the user gave it."""
+def modify_command(dataset: str) -> str:
+    """For a POSIX shell, without the mods, which the page adds. `dataset` is as the user gave it."""
     dataset = os.path.abspath(dataset) if os.path.exists(dataset) else dataset
-    mods = f'select_episodes(file="{FILE_NAME}", invert=True)'
-    return f"rlds-mod modify --dataset={shlex.quote(dataset)} --target_dir=cleaned --mods={shlex.quote(mods)}"
+    return f"rlds-mod modify --dataset={shlex.quote(dataset)}"
 
 
 def drop_list_file(rows: Iterable[tuple[str, int, str]]) -> bytes:
     """Each row is a split, an index in it, and the names of that episode's findings."""
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, FILE_NAME)
+        file = Path(folder, "episodes.csv")
         write_table(locate(file), ("split", "episode", "findings"), rows)
         return file.read_bytes()

@@ -15,9 +15,10 @@ from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.sampling import scattered
 from rlds_dataset_mod.formats.source import Source
+from rlds_dataset_mod.mods.builtin.vectors import width
 from rlds_dataset_mod.reports.scan.compare import Comparison, compare_facts
 from rlds_dataset_mod.reports.scan.measure import EpisodeFacts, EpisodeMeasurer
-from rlds_dataset_mod.reports.scan.roles import Roles, dimensions, short_key, width
+from rlds_dataset_mod.reports.scan.roles import Roles, dimensions, short_key
 from rlds_dataset_mod.reports.scan.run import in_dataset_order, scan_batches
 
 _ROWS_IN_A_REPLY = 20_000

@@ -38,7 +38,7 @@ class Camera:
                 stored_as, height, width, *_ = read_header(cell.stored)
             else:
                 stored_as, (height, width) = "", self._frame(cell).shape[:2]
-            limits = ", {:.4g} to {:.4g}".format(*self._limits) if self._limits else ""
+            limits = ", {:.5g} to {:.5g}".format(*self._limits) if self._limits else ""
             details = f"{height}x{width} {stored_as}".strip() + limits
             description |= {"height": height, "width": width, "details": details}
         return description

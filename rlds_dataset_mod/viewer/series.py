@@ -8,7 +8,7 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json, Leaf
-from rlds_dataset_mod.reports.scan.roles import Roles, is_vector, joined, short_key
+from rlds_dataset_mod.reports.scan.roles import Roles, is_series, joined, short_key
 
 _MAX_LISTED_VALUES = 16
 
@@ -16,7 +16,7 @@ _MAX_LISTED_VALUES = 16
 def plotted_features(episode: Episode, roles: Roles) -> list[Json]:
     """The action, the state, and then every other short vector."""
     others = [
-        leaf for leaf in episode.schema.leaves.values() if is_vector(leaf) and leaf != roles.instruction
+        leaf for leaf in episode.schema.leaves.values() if is_series(leaf) and leaf != roles.instruction
     ]
     role_of = dict.fromkeys(sorted(others, key=short_key), "other")
     role_of = role_of | dict.fromkeys(roles.states, "state") | dict.fromkeys(roles.actions, "action")

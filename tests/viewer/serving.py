@@ -12,8 +12,8 @@ from tests.support import command_line
 
 
 class Viewer:
-    def __init__(self, port):
-        self.port, self.url = port, f"http://127.0.0.1:{port}/"
+    def __init__(self, port, pid):
+        self.pid, self.port, self.url = pid, port, f"http://127.0.0.1:{port}/"
 
     def request(self, path, method="GET", body=None, **headers):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)) as connection:
@@ -37,7 +37,7 @@ def serving(folder, *flags):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             addresses = (re.search(r"Open http://127\.0\.0\.1:(\d+)/", line) for line in process.stdout)
-            yield Viewer(int(next(filter(None, addresses))[1]))
+            yield Viewer(int(next(filter(None, addresses))[1]), process.pid)
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0

@@ -133,9 +133,14 @@ def test_ticked_episodes_survive_a_reload_and_the_shown_command_drops_them(page,
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     command = f"{page.text_content('#command')} --n_workers=1"
     subprocess.run(["sh", "-c", command], cwd=tmp_path, env=environment, check=True)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cleaned", "drop-list.csv"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cleaned", download.value.suggested_filename]
     cleaned = tmp_path / "cleaned" / "robot" / "1.0.0"
     assert (ids(cleaned), ids(cleaned, "val")) == ([0, 4, 15, 17, 18], [20])
+    page.keyboard.press("Escape")
+    for name in ("train 16", "train 17"):
+        page.get_by_label(f"Drop {name}").click()
+    page.get_by_role("button", name="Drop-list (16)").click()
+    assert download.value.suggested_filename not in page.text_content("#command")
 
 
 def test_before_and_after_play_side_by_side(page, planted):

@@ -66,6 +66,17 @@ def test_a_damaged_frame_spoils_only_itself(tmp_path):
     assert damaged.startswith("step 0, key steps/depth") and Image.open(io.BytesIO(sound)).size == (8, 8)
 
 
+def test_it_needs_no_tensorflow(viewer):
+    viewer.finished_scan()
+    loaded = " ".join(part.path for part in psutil.Process(viewer.pid).memory_maps())
+    assert "/numpy/" in loaded and "/tensorflow/" not in loaded
+
+
+def test_a_mod_that_compares_episodes_is_refused(planted, capsys):
+    assert main(["view", str(planted), "--mods=drop_duplicates", "--port=0"]) == 1
+    assert "drop_duplicates must look at them all" in capsys.readouterr().err
+
+
 def test_it_listens_on_loopback_only(viewer):
     addresses = [c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]
     assert [address.ip for address in addresses if address.port == viewer.port] == ["127.0.0.1"]

@@ -71,7 +71,12 @@ def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: 
 
 def _repeats_by_bytes(cells: Sequence[Cell], sizes: np.ndarray) -> np.ndarray:
     """For each step, whether it stores the same frame as the step before."""
-    stored = functools.lru_cache(1)(lambda step: memoryview(cells[step].stored).tobytes())
+
+    @functools.lru_cache(1)
+    def stored(step: int) -> bytes:
+        frame = cells[step].stored
+        return frame.tobytes() if isinstance(frame, np.ndarray) else bytes(frame)
+
     repeats = np.zeros(len(cells), bool)
     for step in (np.flatnonzero(sizes[1:] == sizes[:-1]) + 1).tolist():
         repeats[step] = stored(step - 1) == stored(step)

@@ -14,10 +14,12 @@ from rlds_dataset_mod.episodes.column import Column, step_numbers
 from rlds_dataset_mod.episodes.conformity import schema_faults
 from rlds_dataset_mod.episodes.digest import episode_digest
 from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import BFLOAT16
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
+from rlds_dataset_mod.mods.builtin.vectors import as_numbers, is_float
 from rlds_dataset_mod.reports.scan.camera_checks import camera_findings, frame_sizes
 from rlds_dataset_mod.reports.scan.findings import Finding
 from rlds_dataset_mod.reports.scan.motion import idle_steps, state_moves
@@ -131,12 +133,12 @@ def open_checked(stored: StoredEpisode, schema: Schema) -> Episode:
 
 def _step_findings(episode: Episode) -> Iterator[Finding]:
     for leaf in episode.schema.leaves.values():
-        if not (leaf.per_step and leaf.is_numeric):
+        if not (leaf.per_step and leaf.kind == "tensor" and not leaf.is_text):
             continue
         if leaf.path[1:] in (("is_first",), ("is_last",)):
             yield from _misplaced_flag(episode.column(leaf))
         # Depth maps mark their holes with NaN or infinity.
-        elif leaf.dtype.kind == "f" and not looks_like_picture(leaf):
+        elif is_float(leaf.dtype) and not looks_like_picture(leaf):
             yield from _not_finite(episode.column(leaf))
 
 
@@ -149,6 +151,8 @@ def _misplaced_flag(column: Column) -> Iterator[Finding]:
 
 def _not_finite(column: Column) -> Iterator[Finding]:
     values = column.flat_values()
+    if column.leaf.dtype == BFLOAT16:
+        values = list(map(as_numbers, values))
     if isinstance(values, np.ndarray):
         is_finite = np.isfinite(values).reshape(len(values), math.prod(values.shape[1:])).all(axis=1)
     else:

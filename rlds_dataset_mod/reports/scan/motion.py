@@ -7,7 +7,8 @@ import re
 import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.reports.scan.roles import dimensions, width
+from rlds_dataset_mod.mods.builtin.vectors import is_float, width
+from rlds_dataset_mod.reports.scan.roles import dimensions
 
 _ACTION_TOLERANCE = 1e-4  # The default of drop_idle_steps.
 _STATE_TOLERANCE = 1e-3  # Above the noise of a joint encoder, in metres or radians.
@@ -35,11 +36,11 @@ def idle_steps(leaves: list[Leaf], actions: np.ndarray, states: np.ndarray) -> n
 
 
 def _changes(values: np.ndarray, tolerance: float) -> np.ndarray:
-    return (np.abs(np.diff(values, axis=0, prepend=values[:1])) > tolerance).any(axis=1)
+    return np.asarray((np.abs(np.diff(values, axis=0, prepend=values[:1])) > tolerance).any(axis=1))
 
 
 def _is_setting(leaves: list[Leaf], leaf: Leaf, position: int) -> bool:
     """Whether this dimension, like a gripper's, has some value other than zero at rest."""
     if len(leaves) == 1:
         return position == width(leaf) - 1 >= 2
-    return leaf.dtype.kind != "f" or bool(_SETTING_WORD.search(leaf.key))
+    return not is_float(leaf.dtype) or bool(_SETTING_WORD.search(leaf.key))

@@ -14,6 +14,7 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
+from rlds_dataset_mod.mods.builtin.vectors import is_vector, read_matrix, width
 from rlds_dataset_mod.reports.frames import cameras
 
 # Anything wider is an embedding or a sensor's raw output.
@@ -52,7 +53,7 @@ class Roles:
         return [(step, _as_text(rows[step])) for step in starts]
 
     def succeeded(self, episode: Episode) -> bool | None:
-        values = np.ravel(episode.column(self.success).flat_values()) if self.success else ()
+        values = np.ravel(episode.column(self.success).flat_values() if self.success else [])
         return bool(values[-1] > 0) if len(values) else None
 
 
@@ -60,7 +61,7 @@ def find_roles(
     schema: Schema, action: Sequence[str] = (), proprio: Sequence[str] = (), instruction: str | None = None
 ) -> Roles:
     """The arguments are the user's choices; a role without one is told from the keys' names."""
-    vectors = [leaf for leaf in schema.leaves.values() if is_vector(leaf)]
+    vectors = [leaf for leaf in schema.leaves.values() if is_series(leaf)]
     observed = [leaf for leaf in vectors if leaf.is_under(("steps", "observation"))]
     actions = [leaf for leaf in vectors if leaf.path[1] in ("action", "actions")]
     states = [leaf for leaf in observed if leaf.path[2:] == ("state",)] or [
@@ -79,14 +80,9 @@ def short_key(leaf: Leaf) -> str:
     return leaf.key.removeprefix("steps/")
 
 
-def width(leaf: Leaf) -> int:
-    return math.prod(side or 0 for side in leaf.shape)
-
-
-def is_vector(leaf: Leaf, max_width: float = _MAX_VECTOR_WIDTH) -> bool:
+def is_series(leaf: Leaf, max_width: float = _MAX_VECTOR_WIDTH) -> bool:
     """Whether it holds the same few numbers for each step."""
-    is_plain = leaf.per_step and len(leaf.levels) == 1 and leaf.is_numeric and not leaf.is_optional
-    return is_plain and 0 < width(leaf) <= max_width and not looks_like_picture(leaf)
+    return is_vector(leaf) and width(leaf) <= max_width and not looks_like_picture(leaf)
 
 
 def dimensions(leaves: Sequence[Leaf]) -> list[tuple[Leaf, int]]:
@@ -96,7 +92,7 @@ def dimensions(leaves: Sequence[Leaf]) -> list[tuple[Leaf, int]]:
 
 def joined(episode: Episode, leaves: Sequence[Leaf]) -> np.ndarray:
     """The vectors side by side, with a row for each step."""
-    parts = [np.reshape(episode.column(leaf).flat_values(), (-1, width(leaf))) for leaf in leaves]
+    parts = [read_matrix(episode, leaf) for leaf in leaves]
     return np.hstack(parts, dtype=np.float64) if parts else np.empty((episode.num_steps, 0))
 
 
@@ -105,7 +101,7 @@ def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
     for pattern in patterns:
         if not (found := schema.find(pattern)):
             raise RldsModError(f"{flag}: {schema.no_match(pattern)}")
-        if not (vectors := [leaf for leaf in found if is_vector(leaf, math.inf)]):
+        if not (vectors := [leaf for leaf in found if is_series(leaf, math.inf)]):
             raise RldsModError(f"{flag}: {pattern} does not hold a fixed number of numbers for each step.")
         chosen += vectors
     return chosen

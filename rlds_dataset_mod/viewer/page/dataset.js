@@ -20,7 +20,7 @@ export class Dataset extends EventTarget {
       for (let index = 0; index < count; index++) {
         this.rows.push({
           position: this.rows.length, split, index,
-          steps: null, instruction: null, lowerCase: "", success: null, bytes: null, idle: null,
+          steps: null, instruction: null, lowerCase: null, success: null, bytes: null, idle: null,
           findings: NO_FINDINGS, findingCount: null,
         });
       }
@@ -55,7 +55,7 @@ export class Dataset extends EventTarget {
 
   #take({ rows, count, summary, done, error, warnings }) {
     for (const [split, index, steps, instruction, success, bytes, idle] of rows) {
-      const lowerCase = instruction?.toLowerCase() ?? "";
+      const lowerCase = instruction?.toLowerCase() ?? null;
       Object.assign(this.find(split, index), { steps, instruction, lowerCase, success, bytes, idle });
     }
     const scanned = this.scan.scanned + rows.length;

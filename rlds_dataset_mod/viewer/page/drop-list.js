@@ -13,7 +13,6 @@ export class DropList extends EventTarget {
     super();
     this.#dataset = dataset;
     this.#key = `drop-list ${dataset.about.id}`;
-    byId("download").textContent = `Download ${dataset.about.drop_file}`;
     byId("show-drop-list").onclick = () => this.#showDialog();
     byId("download").onclick = () => this.#download();
     byId("copy").onclick = () => navigator.clipboard.writeText(byId("command").textContent);
@@ -43,8 +42,20 @@ export class DropList extends EventTarget {
   #showDialog() {
     // A damaged episode stops a run before any mod can drop it.
     const hasDamage = this.#dataset.flagged.some((row) => this.has(row) && findingNames(row).includes("damaged"));
-    byId("command").textContent = this.#dataset.about.drop_command + (hasDamage ? " --on_error=skip" : "");
+    byId("command").textContent = [
+      this.#dataset.about.modify_command,
+      `--mods='select_episodes(file="${this.#fileName()}", invert=True)'`,
+      "--target_dir=cleaned" + (hasDamage ? " --on_error=skip" : ""),
+    ].join(" \\\n  ");
+    byId("download").textContent = `Download ${this.#fileName()}`;
     byId("drop-list").showModal();
+  }
+
+  // Each list has its own name. A browser would rename a second file, and the command would apply the first.
+  #fileName() {
+    let hash = Number.parseInt(this.#dataset.about.id.slice(0, 8), 16);
+    for (const position of Uint32Array.from(this.#positions).sort()) hash = Math.imul(hash ^ position, 16777619);
+    return `drop-${this.#positions.size}-${(hash >>> 0).toString(36)}.csv`;
   }
 
   #load() {
@@ -61,6 +72,7 @@ export class DropList extends EventTarget {
     byId("ticked-count").textContent = whole(count);
     byId("drop-title").textContent = count ? `Drop ${counted(count, "episode")}` : "Tick the episodes to drop";
     byId("download").disabled = byId("untick-all").disabled = !count;
+    if (byId("drop-list").open) this.#showDialog();
     this.dispatchEvent(new Event("change"));
   }
 
@@ -69,7 +81,7 @@ export class DropList extends EventTarget {
     const body = JSON.stringify(ticked.map((row) => [row.split, row.index, findingNames(row).join(" ")]));
     try {
       const href = URL.createObjectURL(await (await ask("drop-list", {}, { method: "POST", body })).blob());
-      element("a", { href, download: this.#dataset.about.drop_file }).click();
+      element("a", { href, download: this.#fileName() }).click();
       setAlert("download", "");
     } catch (error) {
       byId("drop-list").close();

@@ -18,6 +18,7 @@ export function drawOverview(dataset, table) {
   const commonest = [...tasks].sort((a, b) => b[1] - a[1]).slice(0, TASKS_SHOWN);
   const { common, actions } = dataset.summary;
   const findings = dataset.findingCounts();
+  const none = note(dataset.scan.done ? "None." : "None so far.");
   byId("overview").replaceChildren(
     element(
       "div",
@@ -31,14 +32,14 @@ export function drawOverview(dataset, table) {
     card(
       "findings",
       "Findings",
-      findings.length ? bars(findings, (finding) => table.filter({ finding })) : note("No episode has a finding."),
+      findings.length ? bars(findings, (finding) => table.filter({ finding })) : none,
       ...(common.length ? [note("True of much of the dataset, so not held against single episodes:")] : []),
       ...common.map((sentence) => element("p", {}, sentence)),
     ),
     card(
       "tasks",
       tasks.size > TASKS_SHOWN ? `The commonest of ${counted(tasks.size, "task")}` : "Tasks",
-      tasks.size ? bars(commonest, (search) => table.filter({ search })) : note("No instructions."),
+      tasks.size ? bars(commonest, (search) => table.filter({ search })) : none.cloneNode(true),
     ),
     card("lengths", "Steps in an episode", ...(lengths.length ? [histogram(lengthBins(lengths))] : [])),
     card(

@@ -18,7 +18,7 @@ export class Player extends EventTarget {
   #cameras;
   #plots = [];
   #requests = new AbortController();
-  #isDrawing = false;
+  #beingDrawn = null; // The episode for which #moveTo is waiting for frames.
   #playing; // Stands for the run of #play that may go on.
   #dataset;
   #open;
@@ -73,7 +73,7 @@ export class Player extends EventTarget {
   }
 
   toggle() {
-    if (this.#episode) this.#setPlaying(!this.isPlaying);
+    if (this.row) this.#setPlaying(!this.isPlaying);
   }
 
   async #begin(episode, place, signal) {
@@ -97,7 +97,7 @@ export class Player extends EventTarget {
     this.isPlaying = isPlaying;
     byId("play").textContent = isPlaying ? "Pause" : "Play";
     this.#playing = isPlaying ? {} : null;
-    if (isPlaying) this.#play(this.#playing);
+    if (isPlaying && this.#episode) this.#play(this.#playing);
   }
 
   // Loops. It skips steps to keep its rate where drawing is slow, but waits for frames that have not come.
@@ -121,9 +121,9 @@ export class Player extends EventTarget {
     this.step = Math.min(Math.max(step, 0), this.#episode.steps - 1);
     byId("slider").value = this.step;
     this.dispatchEvent(new Event("step"));
-    if (this.#isDrawing === this.#episode) return;
+    if (this.#beingDrawn === this.#episode) return;
     const [episode, cameras] = [this.#episode, this.#cameras];
-    this.#isDrawing = episode;
+    this.#beingDrawn = episode;
     for (let drawn = null; drawn !== this.step; ) {
       drawn = this.step;
       const after = stepAfterMods(episode, drawn);
@@ -132,7 +132,7 @@ export class Player extends EventTarget {
       drawCameras();
       this.#drawStep(drawn, after.step);
     }
-    this.#isDrawing = false;
+    this.#beingDrawn = null;
   }
 
   #drawStep(step, stepAfter) {

@@ -11,6 +11,7 @@ export class Table {
   #dataset;
   #dropList;
   #open;
+  #sorted = []; // Every row, so that a search need not sort again.
   #listed = [];
   #selected;
   #sort = { key: "position", direction: 1 };
@@ -63,9 +64,24 @@ export class Table {
   }
 
   #sortBy(key) {
-    const first = ["position", "instruction"].includes(key) ? 1 : -1;
+    const first = ["position", "lowerCase"].includes(key) ? 1 : -1;
     this.#sort = { key, direction: key === this.#sort.key ? -this.#sort.direction : first };
+    this.#sortRows();
     this.#restart();
+  }
+
+  // Rows that have no value yet come last in both directions.
+  #sortRows() {
+    const { key, direction } = this.#sort;
+    this.#sorted = [...this.#dataset.rows].sort((a, b) => {
+      const first = a[key];
+      const second = b[key];
+      if (first === null || second === null) return (first === null) - (second === null);
+      return first === second ? 0 : first < second ? -direction : direction;
+    });
+    for (const button of byId("table-head").querySelectorAll("button")) {
+      button.dataset.direction = button.dataset.sort === key ? direction : 0;
+    }
   }
 
   #restart() {
@@ -88,7 +104,9 @@ export class Table {
     if (menu.textContent !== [...choices.values()].join("")) {
       menu.replaceChildren(...[...choices].map(([value, text]) => new Option(text, value, false, value === chosen)));
     }
+    byId("table").classList.toggle("has-findings", this.#dataset.flagged.length > 0);
     byId("table").classList.toggle("has-success", this.#dataset.rows.some((row) => row.success !== null));
+    this.#sortRows();
     this.#list();
   }
 
@@ -101,23 +119,14 @@ export class Table {
       none: (row) => !row.findings.length,
       ticked: (row) => this.#dropList.has(row),
     }[finding] ?? ((row) => row.findings.some(({ name }) => name === finding));
-    const hasWord = (row, word) => row.lowerCase.includes(word);
+    const hasWord = (row, word) => row.lowerCase?.includes(word);
     const number = words.length === 1 && /^\d+$/.test(words[0]) ? Number(words[0]) : null;
-    this.#listed = this.#dataset.rows.filter(
+    this.#listed = this.#sorted.filter(
       (row) =>
         (!split || row.split === split) &&
         hasFinding(row) &&
         (row.index === number || words.every((word) => hasWord(row, word))),
     );
-    const { key, direction } = this.#sort;
-    this.#listed.sort((a, b) => {
-      const [first, second] = [a[key], b[key]];
-      if (first === null || second === null) return (first === null) - (second === null);
-      return direction * ((first > second) - (first < second));
-    });
-    for (const button of byId("table-head").querySelectorAll("button")) {
-      button.dataset.direction = button.dataset.sort === key ? direction : 0;
-    }
     const [shown, all] = [this.#listed.length, this.#dataset.rows.length];
     byId("listed-count").textContent = (shown < all ? `${whole(shown)} of ` : "") + counted(all, "episode");
     byId("extent").style.height = `${Math.min(shown * ROW_HEIGHT, MAX_SCROLL_HEIGHT)}px`;
