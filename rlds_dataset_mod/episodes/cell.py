@@ -13,8 +13,16 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Leaf, Shape, fits_shape
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.images.decode import MAX_VALUE_BYTES, VALUE_LIMIT, decode_image, read_header
-from rlds_dataset_mod.images.encode import JPEG_QUALITY, encode_jpeg, encode_png, fits_jpeg
+from rlds_dataset_mod.images.decode import (
+    MAX_VALUE_BYTES,
+    VALUE_LIMIT,
+    ImageHeader,
+    decode_image,
+    decode_planes,
+    read_header,
+)
+from rlds_dataset_mod.images.encode import JPEG_QUALITY, encode_jpeg, encode_planes, encode_png, fits_jpeg
+from rlds_dataset_mod.images.planes import MIN_SIDE, Planes
 from rlds_dataset_mod.records.framing import Buffer
 
 _ZLIB_LEVEL = 6
@@ -25,6 +33,10 @@ class Edit(NamedTuple):
     # Given a stored image's height and width, whether `apply` would return it as it is.
     leaves_unchanged: Callable[[int, int], bool]
     is_thread_safe: bool = False
+    # The same edit on a JPEG's planes, if it has one. It returns None for a picture that needs `apply`.
+    apply_to_planes: Callable[[Planes], Planes | None] | None = None
+    # Planes give other bytes than RGB does, so they are used only if an edit asks and all the others can.
+    prefers_planes: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,12 +78,12 @@ class Cell:
             if not self.edits and target == self.leaf:
                 return self.stored, self.shape
             if self.leaf.kind == target.kind == "image":
-                try:
-                    stored_format, height, width, *_ = read_header(self.stored)
-                except DataError as error:
-                    raise self._located(error) from None
-                if self._needs_no_encoding(target, stored_format, height, width):
+                header = self._header(self.stored)
+                stored_format = header.format
+                if self._needs_no_encoding(target, header):
                     return self.stored, None
+                if planes := self._edited_planes(self.stored, header, target):
+                    return encode_planes(planes, target.quality or JPEG_QUALITY), None
         value = self.value()
         if target.kind == "tensor":
             raw = value.tobytes()
@@ -83,11 +95,38 @@ class Cell:
             return encode_jpeg(value, target.quality or JPEG_QUALITY), None
         return encode_png(value), None
 
-    def _needs_no_encoding(self, target: Leaf, stored_format: str, height: int, width: int) -> bool:
+    def unedited_header(self) -> ImageHeader | None:
+        """That of a stored image with no pending edit."""
+        if self.edits or self.leaf.kind != "image" or isinstance(self.stored, np.ndarray):
+            return None
+        return self._header(self.stored)
+
+    def _header(self, stored: Buffer) -> ImageHeader:
+        try:
+            return read_header(stored)
+        except DataError as error:
+            raise self._located(error) from None
+
+    def _edited_planes(self, stored: Buffer, header: ImageHeader, target: Leaf) -> Planes | None:
+        """The edited picture, if it can go from JPEG to JPEG without becoming RGB."""
+        steps = [edit.apply_to_planes for edit in self.edits if edit.apply_to_planes]
+        if not (
+            len(steps) == len(self.edits)
+            and any(edit.prefers_planes for edit in self.edits)
+            and (target.encoding == "jpeg" or not target.format_chosen)
+            and (self.leaf.dtype, self.leaf.shape[2]) == (np.uint8, header.channels)
+        ):
+            return None
+        planes = decode_planes(stored, header)
+        for step in steps:
+            planes = step(planes) if planes and min(planes.size) >= MIN_SIDE else None
+        return planes if planes and min(planes.size) >= MIN_SIDE else None
+
+    def _needs_no_encoding(self, target: Leaf, header: ImageHeader) -> bool:
         return (
-            all(edit.leaves_unchanged(height, width) for edit in self.edits)
+            all(edit.leaves_unchanged(header.height, header.width) for edit in self.edits)
             and (target.dtype, target.shape[2]) == (self.leaf.dtype, self.leaf.shape[2])
-            and (not target.format_chosen or target.encoding == stored_format)
+            and (not target.format_chosen or target.encoding == header.format)
             and target.quality is None
         )
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import io
+import re
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +15,19 @@ import simplejpeg
 
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.images.encode import PNG_COLOUR_TYPES, PNG_SIGNATURE
+from rlds_dataset_mod.images.planes import Planes
+from rlds_dataset_mod.images.png_inflate import inflated_png
 
 MAX_VALUE_BYTES = 512 << 20
 VALUE_LIMIT = "the limit of 512 MiB on one decoded value"
 _PNG_CHANNELS = {colour_type: channels for channels, colour_type in PNG_COLOUR_TYPES.items()}
 _PNG_HEADER = struct.Struct(">16xIIBB")
 _PNG_MODES = {1: "mono", 3: "rgb", 4: "rgba"}
+_JFIF_START = b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01"
+_JFIF_END = 20
+_START_OF_RGB_JPEG = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
+# How libjpeg, TurboJPEG, kornia and Pillow word a failure to allocate.
+_NO_MEMORY = re.compile(r"insufficient memory|allocation fail|out of memory|MemoryError", re.IGNORECASE)
 
 
 class ImageHeader(NamedTuple):
@@ -32,7 +42,7 @@ def read_header(data: bytes | memoryview) -> ImageHeader:
     """What the bytes say they are; a feature's declared size and format may be wrong."""
     if not len(data):
         raise DataError("the image is empty")
-    try:
+    with _refusing("the image's header is corrupt"):
         if data[:8] == PNG_SIGNATURE:
             width, height, bits, colour_type = _PNG_HEADER.unpack_from(data)
             return ImageHeader("png", height, width, _PNG_CHANNELS.get(colour_type, 3), 1 + (bits == 16))
@@ -43,9 +53,6 @@ def read_header(data: bytes | memoryview) -> ImageHeader:
 
         with Image.open(io.BytesIO(data), formats=("BMP", "GIF", "WEBP")) as image:
             return ImageHeader(str(image.format).lower(), image.height, image.width, 3)
-    except Exception as error:  # The libraries share no narrower type.
-        cause = "it is no JPEG or PNG" if "cannot identify" in str(error) else error
-        raise DataError(f"the image's header is corrupt ({cause})") from None
 
 
 def decode_image(data: bytes | memoryview, channels: int | None, dtype: np.dtype) -> np.ndarray:
@@ -56,36 +63,82 @@ def decode_image(data: bytes | memoryview, channels: int | None, dtype: np.dtype
         return decode_image(data, 4, np.dtype(np.uint8)).view(np.float32)
     header = read_header(data)
     channels = channels or header.channels
-    if header.height * header.width * max(channels, header.channels) * header.sample_bytes > MAX_VALUE_BYTES:
+    if _is_too_large(header, channels):
         raise DataError(f"the image claims {header.height}x{header.width} pixels, past {VALUE_LIMIT}")
-    try:
+    with _refusing(f"the {header.format.upper()} image is corrupt or truncated"):
         if header.format == "jpeg":
-            pixels = _decode_jpeg(data, "GRAY" if channels <= 2 else "RGB")
+            # The fast DCT is TensorFlow's default, so these are the pixels that training code has seen.
+            pixels = _decode_jpeg(data, "GRAY" if channels <= 2 else "RGB", fastdct=True)
         elif header.format == "png":
-            pixels = _decode_png(bytes(data), header)
+            pixels = _decode_png(data, header)
         else:
             pixels = _decode_with_pillow(data)
-    except Exception as error:
-        raise DataError(f"the {header.format.upper()} image is corrupt or truncated ({error})") from None
     if pixels.dtype != dtype:
         pixels = pixels.astype(dtype) * 257 if dtype == np.uint16 else (pixels >> 8).astype(dtype)
     return _with_channels(pixels, channels)
 
 
-def _decode_jpeg(data: bytes | memoryview, colour_space: str) -> np.ndarray:
-    # The fast DCT is TensorFlow's default, so these are the pixels that training code has seen.
+def decode_planes(data: bytes | memoryview, header: ImageHeader) -> Planes | None:
+    """The planes of a grey or YCbCr JPEG. None for any other, and for damage, which `decode_image` names.
+
+    The decoder is the one that `decode_image` uses, so the two refuse the same files.
+    """
+    if header.format != "jpeg" or _is_too_large(header, header.channels):
+        return None
     try:
-        return simplejpeg.decode_jpeg(data, colour_space, fastdct=True)
+        _, _, colour_space, subsampling = simplejpeg.decode_jpeg_header(data, strict=False)
+        if colour_space == "Gray":
+            return Planes(_decode_jpeg(data, "GRAY")[..., 0])
+        # simplejpeg offers no YCbCr, but leaves alone the samples of a file that is labelled RGB.
+        relabelled = _START_OF_RGB_JPEG + data[_JFIF_END if data[:12] == _JFIF_START else 2 :]
+        if colour_space != "YCbCr" or simplejpeg.decode_jpeg_header(relabelled, strict=False)[2] != "RGB":
+            return None
+        # Fast upsampling repeats each chroma sample, so every other one gives back the stored plane.
+        samples = _decode_jpeg(relabelled, "RGB", fastupsample=True)
+    except ValueError:
+        return None
+    down = 2 if subsampling in ("420", "440") and header.height % 2 == 0 else 1
+    across = 2 if subsampling in ("420", "422") and header.width % 2 == 0 else 1
+    return Planes(samples[..., 0], (samples[::down, ::across, 1], samples[::down, ::across, 2]))
+
+
+@contextmanager
+def _refusing(fault: str) -> Iterator[None]:
+    """Turns a decoder's complaint into a DataError, unless the cause lies in this process."""
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # The libraries share no narrower type.
+        # The data is in memory, so a failed system call is not its fault. Pillow's complaints have no errno.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        if _NO_MEMORY.search(str(error)):
+            raise MemoryError(str(error)) from None
+        cause = "it is no JPEG or PNG" if "cannot identify" in str(error) else error
+        raise DataError(f"{fault} ({cause})") from None
+
+
+def _is_too_large(header: ImageHeader, channels: int) -> bool:
+    samples = header.height * header.width * max(channels, header.channels)
+    return samples * header.sample_bytes > MAX_VALUE_BYTES
+
+
+def _decode_jpeg(data: bytes | memoryview, colour_space: str, **options: bool) -> np.ndarray:
+    try:
+        return simplejpeg.decode_jpeg(data, colour_space, **options)
     except ValueError as error:
         # Many webcams pad their frames; every other warning means lost pixels.
         if "extraneous bytes" not in str(error) or b"\xff\xd9" not in bytes(data[-4096:]):
             raise
-        return simplejpeg.decode_jpeg(data, colour_space, fastdct=True, strict=False)
+        return simplejpeg.decode_jpeg(data, colour_space, strict=False, **options)
 
 
-def _decode_png(data: bytes, header: ImageHeader) -> np.ndarray:
+def _decode_png(stored: bytes | memoryview, header: ImageHeader) -> np.ndarray:
     import kornia_rs
 
+    row_bytes = 1 + header.width * header.channels * header.sample_bytes
+    data = inflated_png(stored, header.height * row_bytes) or bytes(stored)
     bits, colour_type = data[24:26]
     size = (header.height, header.width)
     if bits == 16 and header.channels == 2:

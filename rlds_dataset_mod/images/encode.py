@@ -7,12 +7,22 @@ import struct
 
 import deflate
 import numpy as np
+import simplejpeg
+
+from rlds_dataset_mod.images.planes import Planes
 
 JPEG_QUALITY = 95  # TensorFlow's default, and so what TFDS writes.
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # By number of channels.
 _SUB, _UP, _PAETH = 1, 2, 4
 _TRIAL_ROWS = 12
+_JFIF_DENSITY = slice(13, 18)
+_300_DPI = struct.pack(">BHH", 1, 300, 300)
+
+
+def check_quality(quality: int) -> None:
+    if not 1 <= quality <= 100:
+        raise ValueError(f"quality must be from 1 to 100, not {quality}")
 
 
 def fits_jpeg(channels: int | None, dtype: np.dtype) -> bool:
@@ -20,14 +30,35 @@ def fits_jpeg(channels: int | None, dtype: np.dtype) -> bool:
 
 
 def encode_jpeg(pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
-    """The bytes that TensorFlow's encoder gives. simplejpeg is quicker, but loses up to 0.6 dB to it."""
-    from PIL import Image
+    """The bytes that TensorFlow's encoder gives. simplejpeg's fast DCT would lose up to 0.8 dB to it."""
+    if pixels.shape[2] == 1:
+        from PIL import Image
 
-    file = io.BytesIO()
-    is_grey = pixels.shape[2] == 1
-    image = Image.fromarray(_packed(pixels[..., 0] if is_grey else pixels))
-    image.save(file, "jpeg", quality=quality, subsampling=-1 if is_grey else "4:2:0", dpi=(300, 300))
-    return file.getvalue()
+        file = io.BytesIO()
+        Image.fromarray(_packed(pixels[..., 0])).save(file, "jpeg", quality=quality, dpi=(300, 300))
+        return file.getvalue()
+    import kornia_rs
+
+    data = kornia_rs.io.encode_image_jpegturbo(_packed(pixels), int(quality), "4:2:0")
+    return b"".join((data[: _JFIF_DENSITY.start], _300_DPI, data[_JFIF_DENSITY.stop :]))
+
+
+def encode_planes(planes: Planes, quality: int = JPEG_QUALITY) -> bytes:
+    """A JPEG with 4:2:0 chroma. Its fast DCT loses less than `decode_planes` gains by the accurate one."""
+    if not planes.chroma:
+        return encode_jpeg(planes.luma[..., None], quality)
+    height, width = planes.size
+    if height % 2 or width % 2:  # The encoder reads an odd side as if it were one longer.
+        margins = ((0, height % 2), (0, width % 2))
+        planes = planes.resized(planes.size, halves_chroma=False)
+        luma, *chroma = (np.pad(plane, margins, "edge") for plane in (planes.luma, *planes.chroma))
+        planes = Planes(luma, tuple(chroma))
+    planes = planes.resized(planes.size)
+    luma, blue, red = (
+        plane if plane.strides[1] == 1 and plane.strides[0] > 0 else plane.copy()
+        for plane in (planes.luma, *planes.chroma)
+    )
+    return simplejpeg.encode_jpeg_yuv_planes(luma[:height, :width], blue, red, int(quality))
 
 
 def encode_png(pixels: np.ndarray) -> bytes:

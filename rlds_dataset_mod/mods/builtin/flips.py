@@ -9,7 +9,9 @@ import numpy as np
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
+from rlds_dataset_mod.images.planes import Planes, Size
 from rlds_dataset_mod.mods.bases import Keys, as_patterns
+from rlds_dataset_mod.mods.builtin.intrinsics import GeometryMod, pixel_map
 from rlds_dataset_mod.mods.builtin.pictures import (
     PictureMod,
     as_picture,
@@ -73,28 +75,45 @@ class FlipWristImgChannels(FlipImgChannels):
     FLIP_KEYS = ["wrist_image", "hand_image"]
 
 
-class FlipImages(PictureMod):
+class FlipImages(GeometryMod):
     """Turns images upside down (vertical), mirrors them (horizontal), or both (a half turn)."""
 
     def __init__(
-        self, axis: Literal["vertical", "horizontal", "both"] = "vertical", keys: Keys | None = None
+        self,
+        axis: Literal["vertical", "horizontal", "both"] = "vertical",
+        keys: Keys | None = None,
+        intrinsics: dict[str, str] | None = None,
     ) -> None:
         self._offsets = {"vertical": (0,), "horizontal": (1,), "both": (0, 1)}[axis]
         self._keys = keys
+        self._follow(intrinsics)
 
     def apply(self, value: np.ndarray, leaf: Leaf) -> np.ndarray:
         return np.flip(value, tuple(self._pictures[leaf.key].row_axis + offset for offset in self._offsets))
 
+    def _apply_to_planes(self, planes: Planes, leaf: Leaf) -> Planes:
+        return planes.flipped(self._offsets)
 
-class CropImages(PictureMod):
+    def _pixel_map(self, size: Size) -> np.ndarray:
+        down, across = (axis in self._offsets for axis in (0, 1))
+        return pixel_map((-1 if down else 1, -1 if across else 1), (-size[0] * down, -size[1] * across))
+
+
+class CropImages(GeometryMod):
     """Cuts images to box=(top, left, height, width), in pixels."""
 
-    def __init__(self, box: tuple[int, int, int, int], keys: Keys | None = None) -> None:
+    def __init__(
+        self,
+        box: tuple[int, int, int, int],
+        keys: Keys | None = None,
+        intrinsics: dict[str, str] | None = None,
+    ) -> None:
         if min(box[:2]) < 0 or min(box[2:]) < 1:
             raise ValueError(
                 f"box needs top and left of at least 0, and height and width of at least 1: {box}"
             )
         self._box, self._keys = box, keys
+        self._follow(intrinsics)
 
     def output(self, leaf: Leaf) -> Leaf:
         picture = self._pictures[leaf.key]
@@ -108,6 +127,12 @@ class CropImages(PictureMod):
             raise DataError(problem)
         top, left, height, width = self._box
         return value[(*[slice(None)] * picture.row_axis, slice(top, top + height), slice(left, left + width))]
+
+    def _apply_to_planes(self, planes: Planes, leaf: Leaf) -> Planes | None:
+        return None if self._outside(*planes.size) else planes.window(*map(int, self._box))
+
+    def _pixel_map(self, size: Size) -> np.ndarray:
+        return pixel_map((1, 1), (self._box[0], self._box[1]))
 
     def _leaves_unchanged(self, leaf: Leaf, height: int, width: int) -> bool:
         return tuple(self._box) == (0, 0, height, width)

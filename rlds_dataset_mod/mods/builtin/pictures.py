@@ -6,21 +6,28 @@ Decided from path, shape and dtype wherever possible, because `mod_dataset` sees
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Literal, get_args
 
 import numpy as np
 
-from rlds_dataset_mod.episodes.leaf import Leaf, Path, Shape
+from rlds_dataset_mod.episodes.cell import Edit
+from rlds_dataset_mod.episodes.leaf import Leaf, Path, Shape, fits_shape
 from rlds_dataset_mod.episodes.schema import Schema, is_glob
 from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.images.planes import Planes
 from rlds_dataset_mod.mods.bases import Keys, ValueMod, as_patterns
+from rlds_dataset_mod.mods.loading.fingerprint import is_ours
 
 MIN_SIDE = 64
 _MIN_SIDE_WITH_EVIDENCE = 8
 _MAX_STACKED_CHANNELS = 32
 _MASK_WORD = re.compile(r"(^|[^a-z])seg(s|m|map)?([^a-z]|$)|segment(ation|s?([^a-z]|$))|masks?([^a-z]|$)")
 _LABEL_WORD = re.compile(r"semantic|instance|label")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_COLOUR_WORDS = {"rgb", "bgr", "color", "colour"}
 
 Role = Literal["colour", "depth", "mask"]
 
@@ -43,7 +50,7 @@ def observation_path(schema: Schema) -> Path:
     return ("steps", "observation") if schema.is_rlds else ()
 
 
-def as_picture(leaf: Leaf) -> Picture | None:
+def as_picture(leaf: Leaf, as_in_first_release: bool = False) -> Picture | None:
     """How `leaf` would be read as a picture if the user asked for that; None if it cannot be."""
     if not leaf.is_numeric or len(leaf.shape) < 2:
         return None
@@ -54,10 +61,15 @@ def as_picture(leaf: Leaf) -> Picture | None:
     )
     name = leaf.key.lower()
     is_plane = not has_channels or last == 1
+    is_named_depth = "depth" in name
+    if has_channels and (leaf.dtype, last) == (np.uint8, 3) and not as_in_first_release:
+        # Depth may be packed into three bytes, but cameras are called "depthai" and "depth_cam_rgb" too.
+        words = {word.lower() for word in _WORD.findall(leaf.key)}
+        is_named_depth = "depth" in words and not words & _COLOUR_WORDS
     role: Role = "colour"
     if _MASK_WORD.search(name) or leaf.dtype == bool or leaf.spec.get("image", {}).get("useColormap"):
         role = "mask"
-    elif "depth" in name or leaf.dtype not in (np.uint8, np.uint16):
+    elif is_named_depth or leaf.dtype not in (np.uint8, np.uint16):
         role = "depth"
     if _LABEL_WORD.search(name) and "depth" not in name and is_plane and leaf.dtype.kind in "iu":
         role = "mask"
@@ -82,24 +94,76 @@ def looks_like_picture(leaf: Leaf) -> bool:
     return bool(channels) if leaf.dtype == np.uint16 else leaf.dtype == np.float32 and channels == (1,)
 
 
+def checked_roles(roles: Mapping[str, str]) -> dict[str, Role]:
+    """The `roles` parameter of a mod. Raises ValueError."""
+    known = {role: role for role in get_args(Role)} | {"color": "colour"}
+    if not is_text_map(roles) or not set(roles.values()) <= known.keys():
+        raise ValueError(f"roles must map keys to 'colour', 'depth' or 'mask', not {roles!r}")
+    return {key: known[role] for key, role in roles.items()}
+
+
+def is_text_map(value: object) -> bool:
+    return isinstance(value, Mapping) and all(
+        isinstance(text, str) for pair in value.items() for text in pair
+    )
+
+
 class PictureMod(ValueMod):
     """Acts on the features that `keys` names, or else on every observation that looks like a picture."""
 
     _writes_in_place = False
+    # Parameters newer than release 0.1.0 are set on the instance only when they are given, because the
+    # stored identity of a user's subclass covers the instance's attributes.
     _keys: Keys | None = None
-
-    def _is_default(self, leaf: Leaf) -> bool:
-        return looks_like_picture(leaf)
+    _roles: Mapping[str, Role] = {}
+    _prefers_planes = False
 
     def select(self, schema: Schema) -> list[Leaf]:
-        if self._keys is None:
-            observations = schema.leaves_under(observation_path(schema))
-            chosen = [leaf for leaf in observations if self._is_default(leaf)]
-            if not chosen:
-                keys = listed((leaf.key for leaf in observations or schema.leaves.values()), limit=100)
-                self.warn(f"it matches no image and changes nothing. The keys are: {keys}.")
-            return chosen
-        return [leaf for pattern in as_patterns(self._keys) for leaf in self._named(schema, pattern)]
+        if self._keys is not None:
+            return [leaf for pattern in as_patterns(self._keys) for leaf in self._named(schema, pattern)]
+        observations = schema.leaves_under(observation_path(schema))
+        pictures = [leaf for leaf in observations if looks_like_picture(leaf) or leaf.key in self._overruled]
+        reasons = {leaf.key: self._reason_to_leave(leaf) for leaf in pictures}
+        chosen = [leaf for leaf in pictures if not reasons[leaf.key]]
+        left = [f"{key} is left as it is: {reason}" for key, reason in reasons.items() if reason]
+        if chosen:
+            self._notes += left
+        elif left:
+            self.warn(f"it changes nothing. {listed(left, separator='. ')}.")
+        else:
+            keys = listed((leaf.key for leaf in observations or schema.leaves.values()), limit=100)
+            self.warn(f"it matches no image and changes nothing. The keys are: {keys}.")
+        return chosen
+
+    def _reason_to_leave(self, leaf: Leaf) -> str | None:
+        """Why a picture is not changed unless `keys` names it."""
+        return None
+
+    def _apply_to_planes(self, planes: Planes, leaf: Leaf) -> Planes | None:
+        """`apply` for a picture that is held as a JPEG's planes."""
+        raise NotImplementedError
+
+    def _has_planar_form(self, leaf: Leaf) -> bool:
+        return False
+
+    def _edit(self, leaf: Leaf, output: Leaf) -> Edit:
+        edit = super()._edit(leaf, output)
+        if not is_ours(self.apply):  # A subclass's own hook sees RGB, on one thread unless it says otherwise.
+            return edit
+        on_planes = partial(self._checked_on_planes, leaf, output) if self._has_planar_form(leaf) else None
+        return edit._replace(
+            is_thread_safe=True, apply_to_planes=on_planes, prefers_planes=self._prefers_planes
+        )
+
+    def _checked_on_planes(self, leaf: Leaf, output: Leaf, planes: Planes) -> Planes | None:
+        edited = self._apply_to_planes(planes, leaf)
+        # A frame of an unexpected size is left to `apply`, whose caller reports it.
+        return edited if edited and fits_shape(edited.shape, output.shape) else None
+
+    def _note_roles(self, leaves: list[Leaf]) -> None:
+        for role in get_args(Role):
+            if keys := [leaf.key for leaf in leaves if self._pictures[leaf.key].role == role]:
+                self._notes.append(f"taken as {role} (roles= overrules that): {listed(keys)}")
 
     def _named(self, schema: Schema, pattern: str) -> list[Leaf]:
         nodes = schema.match(pattern)
@@ -114,7 +178,12 @@ class PictureMod(ValueMod):
         return chosen
 
     def _plan(self, schema: Schema) -> Schema:
+        self._overruled = {
+            leaf.key: role for pattern, role in self._roles.items() for leaf in self._named(schema, pattern)
+        }
         self._pictures = {
-            key: picture for key, leaf in schema.leaves.items() if (picture := as_picture(leaf))
+            key: Picture(self._overruled.get(key, picture.role), picture.row_axis)
+            for key, leaf in schema.leaves.items()
+            if (picture := as_picture(leaf, self._follows_first_release))
         }
         return super()._plan(schema)

@@ -8,19 +8,22 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Leaf, Shape
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.images.encode import JPEG_QUALITY, fits_jpeg
+from rlds_dataset_mod.images.encode import JPEG_QUALITY, check_quality, fits_jpeg
+from rlds_dataset_mod.images.planes import MIN_SIDE as MIN_PLANAR_SIDE
+from rlds_dataset_mod.images.planes import Planes, Size, window
 from rlds_dataset_mod.images.resample import Method, resample
 from rlds_dataset_mod.mods.bases import Keys
-from rlds_dataset_mod.mods.builtin.pictures import MIN_SIDE, PictureMod, looks_like_picture
+from rlds_dataset_mod.mods.builtin.intrinsics import GeometryMod, pixel_map
+from rlds_dataset_mod.mods.builtin.pictures import MIN_SIDE, checked_roles
 
-Size = tuple[int, int]
 _MAX_SIDE = 8192
 
 
-class ResizeAndJpegEncode(PictureMod):
+class ResizeAndJpegEncode(GeometryMod):
     """Resizes images, to 256x256 by default; colour becomes JPEG, depth and masks stay lossless."""
 
     MAX_RES: int = 256
+    _is_exact = False
 
     def __init__(
         self,
@@ -30,12 +33,26 @@ class ResizeAndJpegEncode(PictureMod):
         quality: int = JPEG_QUALITY,
         keys: Keys | None = None,
         depth: Literal["bilinear", "nearest"] = "bilinear",
+        exact: bool = False,
+        roles: dict[str, str] | None = None,
+        intrinsics: dict[str, str] | None = None,
     ) -> None:
-        if not 1 <= quality <= 100:
-            raise ValueError(f"quality must be from 1 to 100, not {quality}")
+        check_quality(quality)
         self._size, self._mode, self._upscale, self._quality = size, mode, upscale, quality
         self._keys, self._depth = keys, depth
         self._read_target()
+        self._follow(intrinsics)
+        if exact:
+            self._is_exact = True
+        if roles is not None:
+            self._roles = checked_roles(roles)
+
+    def _method(self) -> str | None:
+        return "ycbcr-planes" if self._prefers_planes else None
+
+    @property
+    def _prefers_planes(self) -> bool:  # type: ignore[override]
+        return not (self._is_exact or self._follows_first_release)
 
     def _read_target(self) -> None:
         size = self.MAX_RES if self._size is None else self._size
@@ -48,16 +65,22 @@ class ResizeAndJpegEncode(PictureMod):
         self._read_target()  # MAX_RES may have been set since this instance was made.
         return schema
 
-    def _is_default(self, leaf: Leaf) -> bool:
-        return looks_like_picture(leaf) and all(
-            side is None or side >= MIN_SIDE for side in self._pictures[leaf.key].size(leaf.shape)
+    def _reason_to_leave(self, leaf: Leaf) -> str | None:
+        height, width = self._pictures[leaf.key].size(leaf.shape)
+        if all(side is None or side >= MIN_SIDE for side in (height, width)):
+            return None
+        return (
+            f"it is {height}x{width}, and a picture with a side under {MIN_SIDE} pixels is resized "
+            "only if keys= names it"
         )
 
     def select(self, schema: Schema) -> list[Leaf]:
+        chosen = super().select(schema)
+        self._note_roles(chosen)
         # An Image of the right size still needs its format checked; a Tensor needs nothing.
         return [
             leaf
-            for leaf in super().select(schema)
+            for leaf in chosen
             if leaf.kind == "image" or None in leaf.shape or self._new_shape(leaf) != leaf.shape
         ]
 
@@ -89,11 +112,25 @@ class ResizeAndJpegEncode(PictureMod):
         scaled, final = self._geometry((height, width))
         channels = value.shape[-1] if value.ndim > picture.row_axis + 2 else 1
         frames = [
-            _centred(resample(frame, scaled, methods[picture.role]), final)
+            window(resample(frame, scaled, methods[picture.role]), *_corner(scaled, final), *final)
             for frame in value.reshape(-1, height, width, channels)
         ]
         stacked = frames[0] if len(frames) == 1 else np.stack(frames)
         return stacked.reshape(picture.with_size(value.shape, final))  # type: ignore[arg-type]
+
+    def _has_planar_form(self, leaf: Leaf) -> bool:
+        return self._prefers_planes and self._pictures[leaf.key].role == "colour"
+
+    def _apply_to_planes(self, planes: Planes, leaf: Leaf) -> Planes | None:
+        scaled, final = self._geometry(planes.size)
+        if min(scaled) < MIN_PLANAR_SIDE:
+            return None
+        box = (*_corner(scaled, final), *final)
+        return planes.resized(scaled, halves_chroma=not any(side % 2 for side in box)).window(*box)
+
+    def _pixel_map(self, size: Size) -> np.ndarray:
+        scaled, final = self._geometry(size)
+        return pixel_map((scaled[0] / size[0], scaled[1] / size[1]), _corner(scaled, final))
 
     def _leaves_unchanged(self, leaf: Leaf, height: int, width: int) -> bool:
         return self._geometry((height, width)) == ((height, width), (height, width))
@@ -123,11 +160,6 @@ def _smaller(first: Size, second: Size) -> Size:
     return min(first[0], second[0]), min(first[1], second[1])
 
 
-def _centred(frame: np.ndarray, size: Size) -> np.ndarray:
-    """The middle of `frame`, or `frame` in the middle of zeros."""
-    spare_rows, spare_columns = frame.shape[0] - size[0], frame.shape[1] - size[1]
-    if min(spare_rows, spare_columns) >= 0:
-        return frame[spare_rows // 2 :, spare_columns // 2 :][: size[0], : size[1]]
-    padded = np.zeros((*size, frame.shape[2]), frame.dtype)
-    padded[-spare_rows // 2 :, -spare_columns // 2 :][: frame.shape[0], : frame.shape[1]] = frame
-    return padded
+def _corner(scaled: Size, final: Size) -> Size:
+    """Where the centred crop starts in the scaled picture; negative for padding."""
+    return int((scaled[0] - final[0]) / 2), int((scaled[1] - final[1]) / 2)

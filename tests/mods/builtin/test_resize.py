@@ -1,17 +1,24 @@
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from rlds_dataset_mod import RldsModError
+from rlds_dataset_mod import RldsModError, modify_dataset
+from rlds_dataset_mod.formats.tfds.features_json import schema_from_features
 from rlds_dataset_mod.mod_functions import ResizeAndJpegEncode
+from rlds_dataset_mod.mods.loading.choice import choose_mods
 from tests.support import (
+    REPOSITORY,
     F,
+    folder_bytes,
     lanczos,
     photo,
     psnr,
     read_episodes,
     read_examples,
+    read_json,
     rlds_episode,
     rlds_features,
     write_dataset,
@@ -138,7 +145,9 @@ def test_what_is_no_large_picture_is_left_alone(tmp_path, modify, capsys):
         },
     )
     assert read_examples(modify(source, RESIZE)) == read_examples(source)
-    assert "steps/observation/narrow" in capsys.readouterr().err
+    assert "observation/narrow is left as it is: it is 32x128, and a picture with a side under 64" in (
+        capsys.readouterr().err
+    )
 
 
 def test_the_stored_bytes_decide(tmp_path, modify, capsys):
@@ -255,6 +264,78 @@ def test_the_bridge_sample(shared_data, tmp_path, modify, declared_side):
     features.write_text(features.read_text().replace('"64"', f'"{declared_side}"'))
     output = modify(source, RESIZE, max_episodes=2)
     assert output.parent.name == "bridge_orig"
-    before = tf.io.decode_image(stored(original, "image_0"))
-    assert psnr(observation(output)["image_0"], lanczos(before, (256, 256))) > 38
+    before = tf.io.decode_jpeg(stored(original, "image_0"), dct_method="INTEGER_ACCURATE")
+    assert psnr(observation(output)["image_0"], lanczos(before, (256, 256))) > 37
     assert len(read_episodes(output, "val")) == 2
+
+
+ROLES = {
+    "image_depthai_14": JPEG,
+    "depth_camera_rgb": JPEG,
+    "depthColor": JPEG,
+    "depth": PNG,
+    "wrist_depth_2": PNG,
+    "packedDepthImage": PNG,
+}
+
+
+def test_three_bytes_are_depth_only_by_a_whole_word_and_roles_overrule(tmp_path, modify, capsys):
+    source = one_step(tmp_path, {key: (F.Image(shape=(70, 80, 3)), photo(70, 80)) for key in ROLES})
+    output = modify(source, f"{RESIZE}(size=64)")
+    assert {key: stored(output, key)[:2] for key in ROLES} == ROLES
+    lines = capsys.readouterr().out.splitlines()
+    assert any("taken as colour" in line and "image_depthai_14" in line for line in lines)
+    assert any("taken as depth" in line and "wrist_depth_2" in line for line in lines)
+    output = modify(source, f"{RESIZE}(size=64, roles={{'depth': 'color', '*depthai*': 'mask'}})")
+    assert stored(output, "depth")[:2] == JPEG
+    nearest = tf.image.resize(photo(70, 80), (64, 64), "nearest")
+    np.testing.assert_array_equal(observation(output)["image_depthai_14"], nearest)
+    with pytest.raises(RldsModError, match="roles must map keys to 'colour', 'depth' or 'mask'"):
+        modify(source, f"{RESIZE}(roles={{'depth': 'rgb'}})")
+
+
+def test_a_role_makes_a_picture_of_what_did_not_look_like_one(tmp_path, modify):
+    ranges = photo(70, 80, channels=1)[..., 0] / np.float32(3)
+    source = one_step(tmp_path, {"range": (F.Tensor(shape=(70, 80), dtype=np.float32), ranges)})
+    output = modify(source, f"{RESIZE}(roles={{'range': 'depth'}})")
+    np.testing.assert_allclose(observation(output)["range"], bilinear(ranges), atol=1e-3)
+
+
+def test_a_job_of_the_first_release_keeps_its_roles():
+    schema = schema_from_features(F.FeaturesDict({"depthai": F.Image(shape=(70, 80, 3))}))
+    (chosen,) = choose_mods(RESIZE)
+    formats = [
+        mod.mod._prepared(schema)._output.leaf("depthai").encoding
+        for mod in (chosen, chosen.as_in_first_release())
+    ]
+    assert formats == ["jpeg", "png"]
+
+
+def test_exact_gives_the_bytes_of_the_first_release_and_methods_never_mix(tmp_path):
+    samples = REPOSITORY / "tests" / "stored"
+    source = shutil.copytree(samples / "format_1" / "source", tmp_path / "source")
+    released = folder_bytes(samples / "format_1_users_code/val_fraction_finished/robot/1.0.0", "*.tfrecord-*")
+
+    def run(target, arguments):
+        mods = f"{RESIZE}(size=16{arguments})"
+        return modify_dataset(
+            "robot", source, tmp_path / target, mods, val_fraction=0.5, seed=3, n_workers=1
+        ).path
+
+    assert folder_bytes(run("exact", ", exact=True"), "*.tfrecord-*") == released != {}
+    planar = run("planar", "")
+    assert folder_bytes(planar, "*.tfrecord-*") != released
+    assert "ycbcr-planes" in str(read_json(f"{planar}/provenance.json"))
+    with pytest.raises(RldsModError, match="--overwrite"):
+        run("planar", ", exact=True")
+
+
+def test_the_hook_of_a_subclass_is_not_bypassed(tmp_path, modify):
+    class Darkened(ResizeAndJpegEncode):
+        def apply(self, value, leaf):
+            return super().apply(value, leaf) * 0
+
+    camera = F.Image(shape=(70, 80, 3), encoding_format="jpeg")
+    assert not observation(modify(one_step(tmp_path, {"image": (camera, photo(70, 80))}), [Darkened]))[
+        "image"
+    ].any()
