@@ -14,7 +14,7 @@ from benchmarks.measure import Command
 from benchmarks.workloads import DATASET, MIRROR, Workload
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-OURS, ORIGINAL, STOCK, FLOOR = CONTENDERS = ("ours", "original", "stock", "floor")
+OURS, EARLIER, ORIGINAL, STOCK, FLOOR = CONTENDERS = ("ours", "earlier", "original", "stock", "floor")
 
 _MIRROR_MOD = Path(__file__).with_name("mirror_mod.py")
 _TENSORFLOW_ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "NO_GCE_CHECK": "true"}
@@ -32,6 +32,23 @@ def rlds_mod(*words: str | Path) -> Command:
 def ours(workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:
     plugin = [f"--plugin={_MIRROR_MOD}"] if MIRROR in workload.mods else []
     return rlds_mod("modify", *_flags(workload, data_dir, target_dir, workers), *plugin)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """Another commit of this project, in this environment."""
+
+    checkout: Path
+
+    def __call__(self, workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:
+        words = ours(workload, data_dir, target_dir, workers).words
+        return Command(words, self.checkout, _TENSORFLOW_ON_THE_CPU | {"PYTHONPATH": str(self.checkout)})
+
+    def objection(self) -> str | None:
+        # Without the package there, the installed one would be timed against itself.
+        if not (self.checkout / "rlds_dataset_mod" / "__main__.py").is_file():
+            return f"{self.checkout} is not a checkout of this project."
+        return None
 
 
 def stock(workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:

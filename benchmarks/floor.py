@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.workloads import MIRROR, MIRRORED_KEY, Workload
 from rlds_dataset_mod.engine.worker import WORKER_ENVIRONMENT
-from rlds_dataset_mod.images.decode import decode_image
-from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
+from rlds_dataset_mod.images.decode import decode_image, decode_planes, read_header
+from rlds_dataset_mod.images.encode import encode_jpeg, encode_planes, encode_png
 from rlds_dataset_mod.images.resample import resample
 from rlds_dataset_mod.records.example import decode_bytes, decode_ints, split_example
 from rlds_dataset_mod.records.framing import FRAMING_BYTES, RecordReader
@@ -64,6 +64,8 @@ def _codec_seconds(workload: Workload, shard: Path) -> float:
 
 
 def _transcode_colour(workload: Workload, frame: memoryview) -> bytes:
+    if MIRROR not in workload.mods and (planes := decode_planes(frame, read_header(frame))):
+        return encode_planes(planes.resized(workload.output_size))
     pixels = decode_image(frame, 3, np.dtype(np.uint8))
     # Mirroring is the mod's own work, and leaves the codecs' the same.
     return encode_jpeg(

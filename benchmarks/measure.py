@@ -1,8 +1,9 @@
-"""The wall time and peak memory of a command and of every process that it starts. Linux only."""
+"""The wall time, CPU time and peak memory of a command and of every process that it starts. Linux only."""
 
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import subprocess
 import threading
@@ -35,6 +36,7 @@ class Command:
 class Measurement:
     seconds: float
     peak_bytes: int | None  # PSS, which counts a page that processes share once.
+    cpu_seconds: float | None = None  # User and system, of the processes that were waited for.
 
 
 def cache_bytecode(work_dir: Path) -> None:
@@ -45,6 +47,7 @@ def cache_bytecode(work_dir: Path) -> None:
 
 def measure(command: Command, log: Path, timeout: float) -> Measurement:
     log.parent.mkdir(parents=True, exist_ok=True)
+    cpu_before = _children_cpu_seconds()
     with log.open("wb") as output:
         started = time.perf_counter()
         process = subprocess.Popen(
@@ -68,7 +71,12 @@ def measure(command: Command, log: Path, timeout: float) -> Measurement:
     if status not in command.statuses:
         cause = f"took over {timeout:.0f} s" if seconds >= timeout else f"exited with status {status}"
         raise RunFailed(f"{cause}; see {log}")
-    return Measurement(seconds, watcher.peak_bytes or None)
+    return Measurement(seconds, watcher.peak_bytes or None, _children_cpu_seconds() - cpu_before)
+
+
+def _children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _kill_group(leader: int) -> None:

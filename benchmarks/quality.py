@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.frames import colour_frame
 from benchmarks.measure import RunFailed
 from benchmarks.sources import shards_in
 from benchmarks.stock_tfds import mirrored, resized
-from benchmarks.workloads import MIRROR, RESIZE, Workload
+from benchmarks.workloads import MIRROR, Workload
 
 _EPISODES, _FRAMES_A_CAMERA = 8, 4
 
@@ -21,14 +22,21 @@ Frames = dict[tuple[int, str, int], np.ndarray]  # By episode, camera and step.
 
 
 def reference_frames(workload: Workload, data_dir: Path) -> Frames:
-    """A sample of the source's colour frames, changed as the mods say and never encoded."""
+    """A sample of colour frames, changed as the mods say and never encoded.
+
+    A frame that is resized starts from the photograph, before the source's own compression.
+    """
     frames: Frames = {}
+    data = workload.data
     kept = (episode for episode in _episodes(data_dir) if workload.keeps(episode[0]))
     for _, (number, features) in zip(range(_EPISODES), kept, strict=False):
-        for key in workload.data.camera_keys:
-            for step in np.linspace(0, workload.data.steps - 1, _FRAMES_A_CAMERA, dtype=int):
-                pixels = _frame(features, key, step)
-                pixels = resized(key, pixels) if RESIZE in workload.mods else pixels
+        for camera, key in enumerate(data.camera_keys):
+            for step in np.linspace(0, data.steps - 1, _FRAMES_A_CAMERA, dtype=int):
+                if workload.output_size == data.size:
+                    pixels = _frame(features, key, step)
+                else:
+                    frame_number = (number * data.steps + int(step)) * data.cameras + camera
+                    pixels = resized(key, colour_frame(frame_number, data.size))
                 frames[number, key, step] = np.asarray(
                     mirrored(key, pixels) if MIRROR in workload.mods else pixels
                 )

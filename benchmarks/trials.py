@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import shutil
+import statistics
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -31,13 +32,20 @@ class Trial:
     repeats: int
     runs: list[Measurement] = field(default_factory=list)
     failure: str | None = None
+    source_bytes: int = 0
     output_bytes: int | None = None
     psnr: float | None = None
 
     @property
     def seconds(self) -> float | None:
-        """The best run: whatever else a machine does can only add time."""
-        return None if self.failure else min((run.seconds for run in self.runs), default=None)
+        return self._median([run.seconds for run in self.runs])
+
+    @property
+    def cpu_seconds(self) -> float | None:
+        return self._median([run.cpu_seconds for run in self.runs if run.cpu_seconds])
+
+    def _median(self, values: list[float]) -> float | None:
+        return statistics.median(values) if values and not self.failure else None
 
     @property
     def peak_bytes(self) -> int | None:
@@ -89,6 +97,7 @@ class Bench:
     def _run(self, trial: Trial) -> Measurement:
         data_dir, target_dir = data_dir_of(trial.workload.data, self.work_dir), self.scratch / trial.name
         shutil.rmtree(target_dir, ignore_errors=True)
+        trial.source_bytes = sum(shard.stat().st_size for shard in shards_in(data_dir))
         # Every run finds the source in memory, and none pays for the writes that the last left pending.
         for shard in shards_in(data_dir):
             with shard.open("rb") as source, open(os.devnull, "wb") as nowhere:

@@ -72,6 +72,7 @@ _LARGE_JPEG = Data(160, 20, (512, 640))
 _TWO_SMALL_JPEGS = Data(200, 30, RESIZED, cameras=2)
 
 WORKLOADS = {
+    "droid": Workload(Data(16, 250, (180, 320), cameras=3)),
     "png": Workload(Data(80, 30, (480, 640), "png")),
     "jpeg": Workload(_LARGE_JPEG),
     "jpeg_filter": Workload(_LARGE_JPEG, (RESIZE, FILTER)),
@@ -81,14 +82,16 @@ WORKLOADS = {
     "mod_dataset": Workload(Data(64, 30, RESIZED), (MIRROR,)),
     "mod_dataset_long": Workload(_TWO_SMALL_JPEGS, (MIRROR,)),
     "raw_depth": Workload(Data(16, 20, RESIZED, cameras=4, depth="tensors")),
-    "small_jpeg": Workload(Data(64, 30, (180, 320), cameras=3)),
     "small_png": Workload(Data(96, 30, (128, 128), "png", cameras=2)),
     # The original sets up a new tf.data pipeline for each batch of episodes; small batches would be unfair.
     "tiny_episodes": Workload(Data(20_000, 2, (64, 80), success_one_in=20), (RESIZE, FILTER), 2000),
     "huge_episode": Workload(Data(1, 1920, (480, 640), "png")),
 }
 # The main six, of which the geometric mean is taken.
-HEADLINE = tuple(WORKLOADS)[:6]
+HEADLINE = ("png", "jpeg", "jpeg_filter", "filter", "depth", "already_256")
+# The GiB of OpenVLA's mix that each workload stands for; docs/clusters.md names the datasets.
+MIX_GIB = {"droid": 2048, "raw_depth": 1219, "jpeg_filter": 778, "png": 762, "jpeg": 400, "small_png": 135}
+GROUPS = {"headline": HEADLINE, "mix": tuple(MIX_GIB)}
 
 # So little work that its time is the cost of starting, with an episode for each of two workers.
 START_UP = Workload(Data(2, 1, (480, 640)))

@@ -9,7 +9,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks 
 
 
 def test_the_harness_reports_on_a_tiny_workload(tmp_path):
-    flags = ["--workloads=jpeg_filter,filter", "--contenders=ours,floor", "--checks=help", "--scale=0.01"]
+    flags = ["--workloads=jpeg_filter,filter", "--checks=none", "--scale=0.01"]
+    flags += ["--contenders=ours,earlier,floor", f"--earlier={REPOSITORY}"]
     command = [sys.executable, "-m", "benchmarks.run", f"--work_dir={tmp_path}", "--repeats=1", *flags]
     run = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
@@ -17,6 +18,8 @@ def test_the_harness_reports_on_a_tiny_workload(tmp_path):
     rows = {tuple(cells[:2]): cells[2:] for cells in (line[2:-2].split(" | ") for line in lines)}
     assert 30 < float(rows["jpeg_filter", "ours"][-1].removesuffix(" dB")) < 50
     assert rows["filter", "ours"][-1] == "exact"
+    assert rows["jpeg_filter", "earlier"][-2:] == rows["jpeg_filter", "ours"][-2:]
+    assert float(rows["filter", "ours"][1].removesuffix(" s")) > 0, "CPU time"
     assert {("jpeg_filter", "floor"), ("filter", "floor")} <= rows.keys()
     assert {path.name for path in tmp_path.iterdir()} == {"sources", "logs", "bytecode"}
 
@@ -31,3 +34,21 @@ def test_an_output_that_lacks_episodes_gets_no_score(tmp_path):
     write_records(folder / "bench-train.tfrecord-00000-of-00001", [])
     with pytest.raises(RunFailed, match="does not hold the episodes"):
         quality.psnr(START_UP, {}, tmp_path)
+
+
+def test_the_mix_is_weighted_by_its_hours_and_medians_count():
+    from benchmarks.measure import Measurement
+    from benchmarks.report import report
+    from benchmarks.trials import Trial
+    from benchmarks.workloads import MIX_GIB, START_UP
+
+    def trial(*times):
+        return Trial(
+            "", START_UP, None, 2, 3, [Measurement(time, None) for time in times], source_bytes=1 << 30
+        )
+
+    results = {name: {"ours": trial(2, 10, 99), "original": trial(14)} for name in MIX_GIB}
+    results["droid"]["original"] = trial(95)
+    results["start_up"] = {"ours": trial(1), "original": trial(5)}
+    # Ours: 18 core-seconds for each of 5,342 GiB. The original: the same, but 180 for DROID's 2,048.
+    assert "| ours | 26.7 | 1.00x | no |\n| original | 118.9 | 4.45x | no |" in report(results)

@@ -86,7 +86,7 @@ class GeometryMod(PictureMod):
             moves = np.stack([maps.get(size, np.eye(3)) for size in sizes])
         else:
             raise RldsModError(
-                f"the frames of {frames.leaf.key} differ in size, and one {matrices.leaf.key} cannot suit all."
+                f"the frames of {frames.leaf.key} differ in size; one {matrices.leaf.key} cannot suit all."
             )
         moved = (moves @ values.reshape(len(values), 3, -1)).reshape(values.shape).astype(values.dtype)
         return Column(matrices.leaf, moved, matrices.row_lengths)
