@@ -7,6 +7,7 @@ Here a feature stays a view of the record until someone asks for its values.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from rlds_dataset_mod.records.framing import Buffer
 BYTES_LIST, FLOAT_LIST, INT64_LIST = 1, 2, 3
 _KIND_NAMES = {BYTES_LIST: "bytes", FLOAT_LIST: "floats", INT64_LIST: "integers"}
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_FIRST_FIELD, _SECOND_FIELD = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED
 _MAX_VARINT_BYTES = 10
 MALFORMED = "the record is not a valid tf.Example"
 
@@ -25,8 +27,39 @@ def split_example(payload: Buffer) -> dict[str, memoryview]:
     """Each key's serialized Feature."""
     features: dict[str, memoryview] = {}
     for feature_map in find_fields(memoryview(payload), 1):
-        features.update(map(split_entry, find_fields(feature_map, 1)))
+        rest = _split_usual_entries(feature_map, features)
+        if rest < len(feature_map):
+            features.update(map(split_entry, find_fields(feature_map[rest:], 1)))
     return features
+
+
+def _split_usual_entries(feature_map: memoryview, features: dict[str, memoryview]) -> int:
+    """Adds the entries that are laid out as every writer does, a short key and then its value.
+
+    Returns where they end. This is most of the cost of a small record, so it calls little.
+    """
+    position, end = 0, len(feature_map)
+    with suppress(IndexError, UnicodeDecodeError):
+        while position < end and feature_map[position] == _FIRST_FIELD:
+            length, start = feature_map[position + 1], position + 2
+            if length >= 0x80:
+                length, start = read_varint(feature_map, position + 1)
+            key_length, entry_end = feature_map[start + 1], start + length
+            key_end = start + 2 + key_length
+            if (
+                feature_map[start] != _FIRST_FIELD
+                or key_length >= 0x80
+                or feature_map[key_end] != _SECOND_FIELD
+            ):
+                break
+            value_length, value_start = feature_map[key_end + 1], key_end + 2
+            if value_length >= 0x80 and key_end < entry_end:
+                value_length, value_start = read_varint(feature_map, key_end + 1)
+            if not value_start + value_length == entry_end <= end:
+                break
+            features[str(feature_map[start + 2 : key_end], "utf-8")] = feature_map[value_start:entry_end]
+            position = entry_end
+    return position
 
 
 def split_entry(entry: memoryview) -> tuple[str, memoryview]:
@@ -46,7 +79,9 @@ def join_example(features: Mapping[str, Sequence[Buffer]]) -> list[Buffer]:
 def join_map(values: Mapping[str, Sequence[Buffer]]) -> list[Buffer]:
     entries: list[Buffer] = []
     for key, value in values.items():
-        entries += delimited(1, [*delimited(1, [key.encode()]), *delimited(2, value)])
+        name, length = key.encode(), sum(map(len, value))
+        head = b"\n%b%b\x12%b" % (_varint(len(name)), name, _varint(length))
+        entries += (b"\n" + _varint(len(head) + length) + head, *value)
     return entries
 
 
@@ -68,9 +103,9 @@ def decode_ints(feature: memoryview) -> np.ndarray:
 
 def unpack_ints(varints: Buffer) -> np.ndarray:
     octets = np.frombuffer(varints, np.uint8)
-    is_last = octets < 0x80
-    if is_last.all():
+    if bytes(varints).isascii():
         return octets.astype(np.int64)
+    is_last = octets < 0x80
     ends = np.flatnonzero(is_last)
     lengths = np.diff(ends, prepend=-1)
     if not is_last[-1] or lengths.max() > _MAX_VARINT_BYTES:
@@ -134,6 +169,10 @@ def iter_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 
 def find_fields(message: memoryview, wanted: int) -> list[memoryview]:
+    if len(message) > 1 and message[0] == wanted << 3 | _DELIMITED < 0x80:  # Often it is the only field.
+        length, start = read_varint(message, 1)
+        if start + length == len(message):
+            return [message[start:]]
     return [value for number, value in iter_fields(message) if number == wanted]
 
 
@@ -175,6 +214,8 @@ def read_varint(message: Buffer | bytearray, position: int) -> tuple[int, int]:
 
 
 def _varint(value: int) -> bytes:
+    if value < 0x80:
+        return value.to_bytes(1, "little")
     octets = bytearray()
     while value >= 0x80:
         octets.append(value & 0x7F | 0x80)

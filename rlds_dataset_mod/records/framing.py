@@ -22,6 +22,7 @@ FRAMING_BYTES = HEADER.size + FOOTER.size
 MAX_RECORD_BYTES = 2**31 - 1
 _LIMIT = "the limit of 2 GiB that protobuf sets on one record"
 _SCAN_BYTES = 1 << 20
+_MAX_JOINED_BYTES = 1 << 16  # Up to here, one copy costs less than two calls for each piece.
 # A length that fits in four bytes: rare enough to check each one's CRC. Runs of zeros are not rare,
 # so a length of zero counts only before the first byte of its CRC.
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\x00{8}[^\x29]).{4}\x00{4}.{4})", re.DOTALL)
@@ -158,6 +159,8 @@ def write_record(sink: ByteSink, pieces: Sequence[Buffer]) -> int:
     if length > MAX_RECORD_BYTES:
         raise DataError(f"a record of {length:,} bytes is past {_LIMIT}")
     sink.write(HEADER.pack(length, _mask(_crc32c(length.to_bytes(8, "little")))))
+    if length <= _MAX_JOINED_BYTES:
+        pieces = [b"".join(pieces)]
     crc = 0
     for piece in pieces:
         crc = _crc32c(piece, crc)
