@@ -23,31 +23,36 @@ _LOOK_AHEAD = 2  # Cells for each thread, which bounds the results that wait in 
 
 
 def map_cells(function: Callable[[Cell], T], cells: Sequence[Cell]) -> Iterator[T]:
-    """The results in order. If several cells fail, the error is that of the first."""
-    remaining = deque(cells)
-    may_use_threads = all(edit.is_thread_safe for cell in cells for edit in cell.edits)
-    while remaining:
+    """The results in order. If several cells fail, the error is that of the first.
+
+    `cells` may read a file as it is iterated, so only this thread does that, and never far ahead.
+    The cells of a column all have the same edits.
+    """
+    remaining, last_start = enumerate(cells), len(cells) - _MIN_CELLS
+    for position, cell in remaining:
         started = time.perf_counter()
-        result = function(remaining.popleft())
-        is_slow = time.perf_counter() - started >= _MIN_SECONDS_A_CELL
+        result = function(cell)
+        is_worth_threads = time.perf_counter() - started >= _MIN_SECONDS_A_CELL and position < last_start
         yield result
-        if may_use_threads and is_slow and len(remaining) >= _MIN_CELLS and available_threads() > 1:
-            yield from _map_on_threads(function, remaining)
+        if is_worth_threads and available_threads() > 1 and all(edit.is_thread_safe for edit in cell.edits):
+            yield from _map_on_threads(function, (cell for _, cell in remaining))
 
 
-def _map_on_threads(function: Callable[[Cell], T], remaining: deque[Cell]) -> Iterator[T]:
-    """Takes cells from `remaining` until there are none, or the number of available threads changes."""
+def _map_on_threads(function: Callable[[Cell], T], cells: Iterator[Cell]) -> Iterator[T]:
+    """Takes cells until there are no more, or the number of available threads changes."""
     threads = available_threads()
     pool = ThreadPoolExecutor(threads, "cells")
     pending: deque[Future[T]] = deque()
     try:
-        while remaining and available_threads() == threads:
+        for cell in cells:
             try:
-                pending.append(pool.submit(function, remaining.popleft()))
+                pending.append(pool.submit(function, cell))
             except RuntimeError as error:  # No room for another thread's stack.
                 raise MemoryError(str(error)) from None
             if len(pending) > _LOOK_AHEAD * threads:
                 yield pending.popleft().result()
+            if available_threads() != threads:
+                break
         while pending:
             yield pending.popleft().result()
     finally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
+import threading
 
 import deflate
 import numpy as np
@@ -31,11 +32,14 @@ def fits_jpeg(channels: int | None, dtype: np.dtype) -> bool:
 
 def encode_jpeg(pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
     """The bytes that TensorFlow's encoder gives. simplejpeg's fast DCT would lose up to 0.8 dB to it."""
-    if pixels.shape[2] == 1:
+    is_grey = pixels.shape[2] == 1
+    # kornia writes the same bytes sooner, but only in colour, and no other thread can run meanwhile.
+    if is_grey or threading.current_thread() is not threading.main_thread():
         from PIL import Image
 
         file = io.BytesIO()
-        Image.fromarray(_packed(pixels[..., 0])).save(file, "jpeg", quality=quality, dpi=(300, 300))
+        image = Image.fromarray(_packed(pixels[..., 0] if is_grey else pixels))
+        image.save(file, "jpeg", quality=quality, subsampling=-1 if is_grey else "4:2:0", dpi=(300, 300))
         return file.getvalue()
     import kornia_rs
 

@@ -45,7 +45,9 @@ def frame_tile(
         return Tile(None, note="no frame"), None
     height, width = value.shape[picture.row_axis : picture.row_axis + 2]
     frame = value[(0,) * picture.row_axis].reshape(height, width, -1)
-    stored_as = read_header(cell.stored).format if leaf.kind == "image" else "tensor"  # type: ignore[arg-type]
+    stored_as = "tensor"
+    if leaf.kind == "image":
+        stored_as = "raw" if isinstance(cell.stored, np.ndarray) else read_header(cell.stored).format
     details = [f"step {step} of {steps}"] if leaf.per_step else []
     # Depth is sometimes stored as three equal channels, and not always named so.
     is_plane = frame.shape[2] < 3 or bool((frame == frame[..., :1]).all())

@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -64,7 +65,14 @@ def test_unusual_files_decode_as_in_tensorflow():
 @pytest.mark.parametrize("channels", [1, 3])
 def test_jpeg_bytes_are_tensorflows(channels):
     pixels = photo(61, 83, channels=channels)
-    assert encode_jpeg(pixels) == tf.io.encode_jpeg(pixels).numpy()
+    for view, quality in ((pixels, 95), (pixels[::-1, :40], 95), (pixels[:1, :1], 100), (pixels, 3)):
+        expected = tf.io.encode_jpeg(view, quality=quality).numpy()
+        with ThreadPoolExecutor(1) as other_thread:
+            assert (
+                encode_jpeg(view, quality)
+                == expected
+                == other_thread.submit(encode_jpeg, view, quality).result()
+            )
 
 
 @pytest.mark.parametrize("encode", [tf.io.encode_png, tf.io.encode_jpeg])
