@@ -14,7 +14,7 @@ import numpy as np
 import simplejpeg
 
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.images.encode import PNG_COLOUR_TYPES, PNG_SIGNATURE
+from rlds_dataset_mod.images.encode import PNG_COLOUR_TYPES, PNG_SIGNATURE, is_on_helper_thread
 from rlds_dataset_mod.images.planes import Planes
 from rlds_dataset_mod.images.png_inflate import inflated_png
 
@@ -138,7 +138,8 @@ def _decode_png(stored: bytes | memoryview, header: ImageHeader) -> np.ndarray:
     import kornia_rs
 
     row_bytes = 1 + header.width * header.channels * header.sample_bytes
-    data = inflated_png(stored, header.height * row_bytes) or bytes(stored)
+    inflated = inflated_png(stored, header.height * row_bytes) if is_on_helper_thread() else None
+    data = inflated or bytes(stored)
     bits, colour_type = data[24:26]
     size = (header.height, header.width)
     if bits == 16 and header.channels == 2:

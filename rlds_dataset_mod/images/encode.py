@@ -21,6 +21,11 @@ _JFIF_DENSITY = slice(13, 18)
 _300_DPI = struct.pack(">BHH", 1, 300, 300)
 
 
+def is_on_helper_thread() -> bool:
+    """Whether a call that holds the GIL, as kornia's all do, would keep other threads waiting."""
+    return threading.current_thread() is not threading.main_thread()
+
+
 def check_quality(quality: int) -> None:
     if not 1 <= quality <= 100:
         raise ValueError(f"quality must be from 1 to 100, not {quality}")
@@ -33,15 +38,14 @@ def fits_jpeg(channels: int | None, dtype: np.dtype) -> bool:
 def encode_jpeg(pixels: np.ndarray, quality: int = JPEG_QUALITY) -> bytes:
     """The bytes that TensorFlow's encoder gives. simplejpeg's fast DCT would lose up to 0.8 dB to it."""
     is_grey = pixels.shape[2] == 1
-    # kornia writes the same bytes sooner, but only in colour, and no other thread can run meanwhile.
-    if is_grey or threading.current_thread() is not threading.main_thread():
+    if is_grey or is_on_helper_thread():
         from PIL import Image
 
         file = io.BytesIO()
         image = Image.fromarray(_packed(pixels[..., 0] if is_grey else pixels))
         image.save(file, "jpeg", quality=quality, subsampling=-1 if is_grey else "4:2:0", dpi=(300, 300))
         return file.getvalue()
-    import kornia_rs
+    import kornia_rs  # It writes the same bytes sooner.
 
     data = kornia_rs.io.encode_image_jpegturbo(_packed(pixels), int(quality), "4:2:0")
     return b"".join((data[: _JFIF_DENSITY.start], _300_DPI, data[_JFIF_DENSITY.stop :]))

@@ -1,6 +1,6 @@
 """Inflates a large PNG's data ahead of its decoder.
 
-That is most of the work of decoding. ISA-L does it faster than the decoder, and lets other threads run.
+That is most of the work of decoding, and ISA-L lets other threads run meanwhile, which kornia does not.
 """
 
 from __future__ import annotations
@@ -8,9 +8,9 @@ from __future__ import annotations
 import struct
 
 import deflate
-from isal import isal_zlib
+from isal import igzip_lib
 
-_MIN_BYTES = 1 << 16  # A smaller file gains less than the extra calls cost.
+_MIN_BYTES = 1 << 16  # For a smaller file, the extra calls cost more than threads gain.
 _CHUNK_START = struct.Struct(">I4s")
 _CRC = struct.Struct(">I")
 _STORED_BLOCK = struct.Struct("<BHH")
@@ -27,10 +27,10 @@ def inflated_png(data: bytes | memoryview, scanline_bytes: int) -> bytes | None:
     if found is None:
         return None
     start, end, stream = found
-    inflater = isal_zlib.decompressobj()
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         scanlines = memoryview(inflater.decompress(stream, scanline_bytes + 1))
-    except isal_zlib.error:
+    except igzip_lib.IsalError:
         return None
     if len(scanlines) != scanline_bytes or not inflater.eof or inflater.unused_data:
         return None

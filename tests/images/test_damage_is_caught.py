@@ -86,11 +86,12 @@ def test_inflating_a_png_first_changes_no_verdict_and_no_pixel(monkeypatch):
     pixels = photo(200, 260)
     sound = saved(pixels, file_format="png")
     assert len(inflated_png(sound, 200 * (1 + 260 * 3))) > pixels.size
+    monkeypatch.setattr(decode, "is_on_helper_thread", lambda: True)
     np.testing.assert_array_equal(decode_image(sound, 3, U8), pixels)
     damaged = list(corruptions(sound, 168, 0))
     damaged += map(with_sound_crcs, damaged[:])
     quick = list(map(pixels_or_none, damaged))
-    monkeypatch.setattr(decode, "inflated_png", lambda *_: None)
+    monkeypatch.undo()
     for data, result in zip(damaged, quick, strict=True):
         np.testing.assert_array_equal(result, pixels_or_none(data))
     assert sum(result is None for result in quick) > 200
