@@ -39,7 +39,7 @@ class Edit(NamedTuple):
     prefers_planes: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Never changed, but `frozen` would triple the cost of making one for each frame.
 class Cell:
     """`stored` is an array, or bytes in the form that `leaf` describes. `step` is for messages."""
 

@@ -142,6 +142,7 @@ def _decode_png(stored: bytes | memoryview, header: ImageHeader) -> np.ndarray:
     data = inflated or bytes(stored)
     bits, colour_type = data[24:26]
     size = (header.height, header.width)
+    np.empty((header.height, row_bytes), np.uint8)  # Raises MemoryError, where kornia would panic.
     if bits == 16 and header.channels == 2:
         # Neither library reads 16-bit grey with alpha, but 8-bit RGBA has the same layout.
         chunk = data[12:24] + bytes([8, PNG_COLOUR_TYPES[4]]) + data[26:29]

@@ -169,11 +169,25 @@ def iter_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 
 def find_fields(message: memoryview, wanted: int) -> list[memoryview]:
-    if len(message) > 1 and message[0] == wanted << 3 | _DELIMITED < 0x80:  # Often it is the only field.
-        length, start = read_varint(message, 1)
-        if start + length == len(message):
-            return [message[start:]]
-    return [value for number, value in iter_fields(message) if number == wanted]
+    found: list[memoryview] = []
+    position, end, tag = 0, len(message), wanted << 3 | _DELIMITED
+    # Usually there are no other fields. A column has one for each frame, so their lengths are read inline.
+    while position + 1 < end and message[position] == tag < 0x80:
+        length, start = message[position + 1], position + 2
+        if length >= 0x80:
+            if start + 1 >= end or message[start] & message[start + 1] >= 0x80:
+                length, start = read_varint(message, position + 1)
+            elif (second := message[start]) < 0x80:
+                length, start = length & 0x7F | second << 7, start + 1
+            else:
+                length, start = length & 0x7F | (second & 0x7F) << 7 | message[start + 1] << 14, start + 2
+        position = start + length
+        if position > end:
+            raise DataError(MALFORMED)
+        found.append(message[start:position])
+    if position < end:
+        found += (value for number, value in iter_fields(message[position:]) if number == wanted)
+    return found
 
 
 def _list_chunks(feature: memoryview, kind: int) -> list[memoryview]:

@@ -7,7 +7,7 @@ from rlds_dataset_mod import DataError
 from rlds_dataset_mod.episodes import cell_map
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.mod_functions import ValueMod
+from rlds_dataset_mod.mods import ValueMod
 from tests.support import read_episodes, read_records, write_robot
 
 CELLS = [Cell(np.array(step), Leaf(("key",)), step) for step in range(40)]

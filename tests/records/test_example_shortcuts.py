@@ -31,3 +31,8 @@ def test_the_shortcut_for_usual_entries_changes_no_verdict():
             assert outcome(wire.split_example, damaged) == expected
             refused += expected is None
     assert refused > 100
+
+
+def test_values_with_lengths_of_every_width():
+    values = [b"\x80" * length for length in (0, 1, 127, 128, 16_383, 16_384, 2**21 - 1, 2**21, 1)]
+    assert wire.decode_bytes(wire.split_example(oracle.example(key=values))["key"]) == values

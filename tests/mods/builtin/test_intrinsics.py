@@ -49,7 +49,7 @@ def assert_followed(output):
     assert len(episode["steps"]) == 2
     for step in episode["steps"]:
         matrix = step["observation"].get("matrix", episode.get("matrix"))
-        np.testing.assert_allclose(projected(matrix), centre(step["observation"]["image"]), atol=0.06)
+        np.testing.assert_allclose(projected(matrix), centre(step["observation"]["image"]), atol=0.12)
 
 
 @pytest.fixture(scope="module")

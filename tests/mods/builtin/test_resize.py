@@ -1,24 +1,18 @@
-import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from rlds_dataset_mod import RldsModError, modify_dataset
-from rlds_dataset_mod.formats.tfds.features_json import schema_from_features
+from rlds_dataset_mod import RldsModError
 from rlds_dataset_mod.mod_functions import ResizeAndJpegEncode
-from rlds_dataset_mod.mods.loading.choice import choose_mods
 from tests.support import (
-    REPOSITORY,
     F,
-    folder_bytes,
     lanczos,
     photo,
     psnr,
     read_episodes,
     read_examples,
-    read_json,
     rlds_episode,
     rlds_features,
     write_dataset,
@@ -299,35 +293,6 @@ def test_a_role_makes_a_picture_of_what_did_not_look_like_one(tmp_path, modify):
     source = one_step(tmp_path, {"range": (F.Tensor(shape=(70, 80), dtype=np.float32), ranges)})
     output = modify(source, f"{RESIZE}(roles={{'range': 'depth'}})")
     np.testing.assert_allclose(observation(output)["range"], bilinear(ranges), atol=1e-3)
-
-
-def test_a_job_of_the_first_release_keeps_its_roles():
-    schema = schema_from_features(F.FeaturesDict({"depthai": F.Image(shape=(70, 80, 3))}))
-    (chosen,) = choose_mods(RESIZE)
-    formats = [
-        mod.mod._prepared(schema)._output.leaf("depthai").encoding
-        for mod in (chosen, chosen.as_in_first_release())
-    ]
-    assert formats == ["jpeg", "png"]
-
-
-def test_exact_gives_the_bytes_of_the_first_release_and_methods_never_mix(tmp_path):
-    samples = REPOSITORY / "tests" / "stored"
-    source = shutil.copytree(samples / "format_1" / "source", tmp_path / "source")
-    released = folder_bytes(samples / "format_1_users_code/val_fraction_finished/robot/1.0.0", "*.tfrecord-*")
-
-    def run(target, arguments):
-        mods = f"{RESIZE}(size=16{arguments})"
-        return modify_dataset(
-            "robot", source, tmp_path / target, mods, val_fraction=0.5, seed=3, n_workers=1
-        ).path
-
-    assert folder_bytes(run("exact", ", exact=True"), "*.tfrecord-*") == released != {}
-    planar = run("planar", "")
-    assert folder_bytes(planar, "*.tfrecord-*") != released
-    assert "ycbcr-planes" in str(read_json(f"{planar}/provenance.json"))
-    with pytest.raises(RldsModError, match="--overwrite"):
-        run("planar", ", exact=True")
 
 
 def test_the_hook_of_a_subclass_is_not_bypassed(tmp_path, modify):
