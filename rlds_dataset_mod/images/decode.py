@@ -6,8 +6,6 @@ import io
 import re
 import struct
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +40,7 @@ def read_header(data: bytes | memoryview) -> ImageHeader:
     """What the bytes say they are; a feature's declared size and format may be wrong."""
     if not len(data):
         raise DataError("the image is empty")
-    with _refusing("the image's header is corrupt"):
+    try:
         if data[:8] == PNG_SIGNATURE:
             width, height, bits, colour_type = _PNG_HEADER.unpack_from(data)
             return ImageHeader("png", height, width, _PNG_CHANNELS.get(colour_type, 3), 1 + (bits == 16))
@@ -53,6 +51,8 @@ def read_header(data: bytes | memoryview) -> ImageHeader:
 
         with Image.open(io.BytesIO(data), formats=("BMP", "GIF", "WEBP")) as image:
             return ImageHeader(str(image.format).lower(), image.height, image.width, 3)
+    except Exception as error:  # The libraries share no narrower type.
+        raise _refusal("the image's header is corrupt", error) from None
 
 
 def decode_image(data: bytes | memoryview, channels: int | None, dtype: np.dtype) -> np.ndarray:
@@ -65,7 +65,7 @@ def decode_image(data: bytes | memoryview, channels: int | None, dtype: np.dtype
     channels = channels or header.channels
     if _is_too_large(header, channels):
         raise DataError(f"the image claims {header.height}x{header.width} pixels, past {VALUE_LIMIT}")
-    with _refusing(f"the {header.format.upper()} image is corrupt or truncated"):
+    try:
         if header.format == "jpeg":
             # The fast DCT is TensorFlow's default, so these are the pixels that training code has seen.
             pixels = _decode_jpeg(data, "GRAY" if channels <= 2 else "RGB", fastdct=True)
@@ -73,6 +73,8 @@ def decode_image(data: bytes | memoryview, channels: int | None, dtype: np.dtype
             pixels = _decode_png(data, header)
         else:
             pixels = _decode_with_pillow(data)
+    except Exception as error:
+        raise _refusal(f"the {header.format.upper()} image is corrupt or truncated", error) from None
     if pixels.dtype != dtype:
         pixels = pixels.astype(dtype) * 257 if dtype == np.uint16 else (pixels >> 8).astype(dtype)
     return _with_channels(pixels, channels)
@@ -86,12 +88,15 @@ def decode_planes(data: bytes | memoryview, header: ImageHeader) -> Planes | Non
     if header.format != "jpeg" or _is_too_large(header, header.channels):
         return None
     try:
-        _, _, colour_space, subsampling = simplejpeg.decode_jpeg_header(data, strict=False)
-        if colour_space == "Gray":
+        if header.channels == 1:
             return Planes(_decode_jpeg(data, "GRAY")[..., 0])
+        is_jfif = data[: len(_JFIF_START)] == _JFIF_START  # Which says YCbCr.
+        if not is_jfif and simplejpeg.decode_jpeg_header(data, strict=False)[2] != "YCbCr":
+            return None
         # simplejpeg offers no YCbCr, but leaves alone the samples of a file that is labelled RGB.
-        relabelled = _START_OF_RGB_JPEG + data[_JFIF_END if data[:12] == _JFIF_START else 2 :]
-        if colour_space != "YCbCr" or simplejpeg.decode_jpeg_header(relabelled, strict=False)[2] != "RGB":
+        relabelled = _START_OF_RGB_JPEG + data[_JFIF_END if is_jfif else 2 :]
+        _, _, colour_space, subsampling = simplejpeg.decode_jpeg_header(relabelled, strict=False)
+        if colour_space != "RGB":
             return None
         # Fast upsampling repeats each chroma sample, so every other one gives back the stored plane.
         samples = _decode_jpeg(relabelled, "RGB", fastupsample=True)
@@ -99,24 +104,18 @@ def decode_planes(data: bytes | memoryview, header: ImageHeader) -> Planes | Non
         return None
     down = 2 if subsampling in ("420", "440") and header.height % 2 == 0 else 1
     across = 2 if subsampling in ("420", "422") and header.width % 2 == 0 else 1
-    return Planes(samples[..., 0], (samples[::down, ::across, 1], samples[::down, ::across, 2]))
+    return Planes(samples[..., 0], samples[::down, ::across, 1], samples[::down, ::across, 2])
 
 
-@contextmanager
-def _refusing(fault: str) -> Iterator[None]:
-    """Turns a decoder's complaint into a DataError, unless the cause lies in this process."""
-    try:
-        yield
-    except (MemoryError, ImportError):
-        raise
-    except Exception as error:  # The libraries share no narrower type.
-        # The data is in memory, so a failed system call is not its fault. Pillow's complaints have no errno.
-        if isinstance(error, OSError) and error.errno:
-            raise
-        if _NO_MEMORY.search(str(error)):
-            raise MemoryError(str(error)) from None
-        cause = "it is no JPEG or PNG" if "cannot identify" in str(error) else error
-        raise DataError(f"{fault} ({cause})") from None
+def _refusal(fault: str, error: Exception) -> Exception:
+    """A DataError for a decoder's complaint, unless the cause lies in this process."""
+    # The data is in memory, so a failed system call is not its fault. Pillow's complaints have no errno.
+    if isinstance(error, MemoryError | ImportError) or (isinstance(error, OSError) and error.errno):
+        return error
+    if _NO_MEMORY.search(str(error)):
+        return MemoryError(str(error))
+    cause = "it is no JPEG or PNG" if "cannot identify" in str(error) else error
+    return DataError(f"{fault} ({cause})")
 
 
 def _is_too_large(header: ImageHeader, channels: int) -> bool:

@@ -59,13 +59,11 @@ def encode_planes(planes: Planes, quality: int = JPEG_QUALITY) -> bytes:
     if height % 2 or width % 2:  # The encoder reads an odd side as if it were one longer.
         margins = ((0, height % 2), (0, width % 2))
         planes = planes.resized(planes.size, halves_chroma=False)
-        luma, *chroma = (np.pad(plane, margins, "edge") for plane in (planes.luma, *planes.chroma))
-        planes = Planes(luma, tuple(chroma))
+        planes = Planes(*(np.pad(plane, margins, "edge") for plane in (planes.luma, *planes.chroma)))
     planes = planes.resized(planes.size)
-    luma, blue, red = (
-        plane if plane.strides[1] == 1 and plane.strides[0] > 0 else plane.copy()
-        for plane in (planes.luma, *planes.chroma)
-    )
+    luma, (blue, red) = planes.luma, planes.chroma
+    if luma.strides[1] != 1 or luma.strides[0] < 0:  # Interleaved or flipped, as the chroma then is.
+        luma, blue, red = luma.copy(), blue.copy(), red.copy()
     return simplejpeg.encode_jpeg_yuv_planes(luma[:height, :width], blue, red, int(quality))
 
 

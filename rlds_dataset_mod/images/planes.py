@@ -8,15 +8,15 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 Size = tuple[int, int]
 
 MIN_SIDE = 8  # Under this, FFmpeg shortens its filter.
-# By whether chroma is halved down and across.
-_PIXEL_FORMATS = {
+# FFmpeg's pixel formats, by whether chroma is halved down and across.
+_FORMATS = {
     (True, True): "yuv420p",
     (False, True): "yuv422p",
     (True, False): "yuv440p",
@@ -27,53 +27,42 @@ _AREA, _LANCZOS, _ACCURATE_ROUNDING, _BIT_EXACT = 0x20, 0x200, 0x40000, 0x80000
 _NEUTRAL_CHROMA = 128
 
 
-class Planes(NamedTuple):
+class Planes:
     """`chroma` is Cb and Cr, or empty for grey.
 
     Only an even side is ever halved, so that every plane covers exactly the same area.
     """
 
-    luma: np.ndarray
-    chroma: tuple[np.ndarray, ...] = ()
+    __slots__ = ("chroma", "format", "luma", "size")
 
-    @property
-    def size(self) -> Size:
-        return self.luma.shape[0], self.luma.shape[1]
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """That of the picture as pixels."""
-        return (*self.size, 1 + len(self.chroma))
+    def __init__(self, luma: np.ndarray, *chroma: np.ndarray) -> None:
+        self.luma, self.chroma = luma, chroma
+        height, width = luma.shape
+        self.size: Size = (height, width)
+        self.format = _FORMATS[chroma[0].shape[0] < height, chroma[0].shape[1] < width] if chroma else "gray"
 
     def resized(self, size: Size, halves_chroma: bool = True) -> Planes:
         """By antialiased Lanczos3."""
         halves_chroma = halves_chroma and size[0] % 2 == size[1] % 2 == 0
-        source_format = _PIXEL_FORMATS[self._halved()] if self.chroma else "gray"
-        target_format = _PIXEL_FORMATS[halves_chroma, halves_chroma] if self.chroma else "gray"
-        if (size, target_format) == (self.size, source_format):
+        new_format = _FORMATS[halves_chroma, halves_chroma] if self.chroma else "gray"
+        if size == self.size and new_format == self.format:
             return self
-        scale = _scaler(threading.get_ident(), self.size, source_format, size, target_format)
-        luma, *chroma = scale((self.luma, *self.chroma))
-        return Planes(luma, tuple(chroma))
+        return _of_this_thread.scaler(self.size, self.format, size, new_format)(self)
 
     def flipped(self, axes: tuple[int, ...]) -> Planes:
-        return Planes(np.flip(self.luma, axes), tuple(np.flip(plane, axes) for plane in self.chroma))
+        return Planes(*(np.flip(plane, axes) for plane in (self.luma, *self.chroma)))
 
     def window(self, top: int, left: int, height: int, width: int) -> Planes:
         """A crop where the box lies inside the picture; what lies outside is black."""
         box = (top, left, height, width)
         if box == (0, 0, *self.size):
             return self
-        down, across = self._halved()
+        down, across = self.format in ("yuv420p", "yuv440p"), self.format in ("yuv420p", "yuv422p")
         if (down and (top % 2 or height % 2)) or (across and (left % 2 or width % 2)):
             return self.resized(self.size, halves_chroma=False).window(*box)
         chroma_box = (top >> down, left >> across, height >> down, width >> across)
-        chroma = tuple(window(plane, *chroma_box, fill=_NEUTRAL_CHROMA) for plane in self.chroma)
-        return Planes(window(self.luma, *box), chroma)
-
-    def _halved(self) -> tuple[bool, bool]:
-        rows, columns = self.chroma[0].shape if self.chroma else self.size
-        return rows < self.size[0], columns < self.size[1]
+        chroma = (window(plane, *chroma_box, fill=_NEUTRAL_CHROMA) for plane in self.chroma)
+        return Planes(window(self.luma, *box), *chroma)
 
 
 def window(pixels: np.ndarray, top: int, left: int, height: int, width: int, fill: int = 0) -> np.ndarray:
@@ -86,26 +75,25 @@ def window(pixels: np.ndarray, top: int, left: int, height: int, width: int, fil
     return padded
 
 
-@functools.lru_cache(maxsize=256)
-def _scaler(
-    thread: int, source_size: Size, source_format: str, size: Size, target_format: str
-) -> Callable[[tuple[np.ndarray, ...]], list[np.ndarray]]:
-    """Kept, because making the filters costs more than applying them; one a thread, because it has state."""
+def _scaler(old_size: Size, old_format: str, size: Size, new_format: str) -> Callable[[Planes], Planes]:
     import av
     from av.video.reformatter import VideoReformatter
 
-    reformat = VideoReformatter().reformat
     # Where chroma is only halved, it is averaged as in libjpeg. Lanczos would ring at the edge of padding.
-    kernel = _AREA if (size, target_format) == (source_size, "yuv420p") else _LANCZOS
+    kernel = _AREA if (size, new_format) == (old_size, "yuv420p") else _LANCZOS
     options: dict[str, Any] = {"interpolation": kernel | _ACCURATE_ROUNDING | _BIT_EXACT}
     if int(av.__version__.partition(".")[0]) >= 17:  # From then on it starts a thread for each core.
         options["threads"] = 1
+    frame = av.VideoFrame(old_size[1], old_size[0], old_format)
+    inputs = _views(frame)
+    reformat = functools.partial(
+        VideoReformatter().reformat, frame, size[1], size[0], av.VideoFormat(new_format), **options
+    )
 
-    def scale(planes: tuple[np.ndarray, ...]) -> list[np.ndarray]:
-        frame = av.VideoFrame(source_size[1], source_size[0], source_format)
-        for view, plane in zip(_views(frame), planes, strict=True):
+    def scale(planes: Planes) -> Planes:
+        for view, plane in zip(inputs, (planes.luma, *planes.chroma), strict=True):
             view[...] = plane
-        return _views(reformat(frame, size[1], size[0], target_format, **options))
+        return Planes(*_views(reformat()))
 
     return scale
 
@@ -115,3 +103,13 @@ def _views(frame: Any) -> list[np.ndarray]:
         np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
         for plane in frame.planes
     ]
+
+
+class _Scalers(threading.local):
+    """A scaler costs more to make than to use, and has buffers of its own, so each thread keeps a few."""
+
+    def __init__(self) -> None:
+        self.scaler = functools.lru_cache(maxsize=8)(_scaler)
+
+
+_of_this_thread = _Scalers()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import threading
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +12,7 @@ import numpy as np
 HAS_SIMD = importlib.util.find_spec("cykooz_resizer") is not None
 
 Method = Literal["lanczos3", "bilinear", "nearest"]
+_of_this_thread = threading.local()
 
 
 def resample(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:
@@ -43,17 +43,13 @@ def _convolve_with_simd(pixels: np.ndarray, size: tuple[int, int], method: Metho
     height, width, channels = pixels.shape
     pixel_type = simd.PixelType["F32" if pixels.dtype == np.float32 else "U8" if channels == 1 else "U8x3"]
     resized = simd.ImageData(size[1], size[0], pixel_type)
-    resizer, options = _resizer(threading.get_ident(), method)
-    resizer.resize(simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options)
+    options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[method]))
+    if not hasattr(_of_this_thread, "resizer"):  # It keeps its buffers from frame to frame.
+        _of_this_thread.resizer = simd.Resizer()
+    _of_this_thread.resizer.resize(
+        simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options
+    )
     return np.frombuffer(resized.get_buffer(), pixels.dtype).reshape(*size, channels)
-
-
-@functools.lru_cache(maxsize=256)
-def _resizer(thread: int, method: Method) -> tuple[Any, Any]:
-    """One for each thread, because it keeps its buffers from frame to frame."""
-    import cykooz_resizer as simd
-
-    return simd.Resizer(), simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[method]))
 
 
 def _convolve_with_pillow(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:

@@ -158,7 +158,8 @@ class PictureMod(ValueMod):
     def _checked_on_planes(self, leaf: Leaf, output: Leaf, planes: Planes) -> Planes | None:
         edited = self._apply_to_planes(planes, leaf)
         # A frame of an unexpected size is left to `apply`, whose caller reports it.
-        return edited if edited and fits_shape(edited.shape, output.shape) else None
+        declared = output.shape[:2]
+        return edited if edited and (edited.size == declared or fits_shape(edited.size, declared)) else None
 
     def _note_roles(self, leaves: list[Leaf]) -> None:
         for role in get_args(Role):

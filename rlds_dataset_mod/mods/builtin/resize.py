@@ -125,6 +125,8 @@ class ResizeAndJpegEncode(GeometryMod):
         scaled, final = self._geometry(planes.size)
         if min(scaled) < MIN_PLANAR_SIDE:
             return None
+        if scaled == final:
+            return planes.resized(scaled)
         box = (*_corner(scaled, final), *final)
         return planes.resized(scaled, halves_chroma=not any(side % 2 for side in box)).window(*box)
 
