@@ -9,6 +9,7 @@ from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates, LimitEpisodes
 from rlds_dataset_mod.mods.builtin.concat import ConcatFeatures
 from rlds_dataset_mod.mods.builtin.constants import AddConstant
 from rlds_dataset_mod.mods.builtin.deltas import DeltaActions
+from rlds_dataset_mod.mods.builtin.encode_images import EncodeImages
 from rlds_dataset_mod.mods.builtin.episode_filters import (
     FilterEpisodes,
     FilterLength,
@@ -53,4 +54,5 @@ TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "select_episodes": SelectEpisodes,
     "limit_episodes": LimitEpisodes,
     "drop_duplicates": DropDuplicates,
+    "encode_images": EncodeImages,
 }
