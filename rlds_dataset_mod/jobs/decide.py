@@ -115,8 +115,9 @@ class Decider:
         tasks = self.job.tasks()
         found: dict[str, bytearray] = {task.span.split: bytearray() for task in tasks}
         work = partial(gather_rows, self._shippable(first_pass))
-        for task, rows in zip(tasks, scanner.gather("facts", work, tasks), strict=True):
-            found[task.span.split] += rows
+        with self.recipe.chain.state_restored():  # With one worker, the same mods go on to write.
+            for task, rows in zip(tasks, scanner.gather("facts", work, tasks), strict=True):
+                found[task.span.split] += rows
         splits = {}
         for name, data in found.items():
             indexes = np.concatenate([np.arange(s.start, s.stop) for s in self.job.spans if s.split == name])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -52,10 +53,20 @@ class MergedChain(Chain):
         }
         self.stages = [stages[position] for position in sorted(stages)]
 
+    @contextmanager
+    def state_restored(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for chain in self.chains:
+                stack.enter_context(chain.state_restored())
+            yield
+
     def chain_of(self, shard: Shard) -> Chain:
         return self.chains[self._starts.member_at(shard.split, shard.first_index)]
 
-    def run(self, episode: Episode, tallies: list[Tally], *_: Any) -> Iterator[Episode]:  # type: ignore[override]
+    def run(
+        self, episode: Episode, tallies: list[Tally], start: int = 0, stop: int | None = None
+    ) -> Iterator[Episode]:
+        assert (start, stop) == (0, None), "only a sequential chain is run in parts"
         member = self._starts.member_at(episode.split, episode.index)
         chain = self.chains[member]
         return chain.run(

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlds_dataset_mod import RldsModError, convert_dataset, modify_dataset
+from rlds_dataset_mod import RldsModError, convert_dataset, merge_datasets, modify_dataset
 from rlds_dataset_mod.jobs.holdout import held_out_groups
 from rlds_dataset_mod.jobs.shuffle import ShuffledSplit
 from rlds_dataset_mod.mod_functions import TfdsModFunction
+from rlds_dataset_mod.mods import EpisodeFilter
 from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates, LimitEpisodes
 from rlds_dataset_mod.mods.builtin.episode_filters import FilterEpisodes
 from rlds_dataset_mod.mods.builtin.select_episodes import SelectEpisodes
@@ -295,3 +296,20 @@ def test_a_limit_follows_a_tensorflow_filter_but_not_a_mod_that_multiplies_episo
     assert ids(modify(tasks, [Odd, LimitEpisodes(2)], splits="train[:6]")) == [1, 3]
     with pytest.raises(RldsModError, match=r"several episodes of this one|must see each split in order"):
         modify(tasks, [Twice, LimitEpisodes(2)], splits="train[:2]")
+
+
+class EveryOther(EpisodeFilter):
+    SEQUENTIAL = True
+
+    def keep(self, episode):
+        self.seen = getattr(self, "seen", 0) + 1
+        return self.seen % 2 == 0
+
+
+def test_a_sequential_mod_reads_one_slice_and_nothing_that_needs_a_first_pass(tasks, modify, tmp_path):
+    assert ids(modify(tasks, [EveryOther], splits="train[13:19]")) == [14, 16, 18]
+    for options in ({"shuffle": True}, {"splits": "train[:2]+train[4:6]"}):
+        with pytest.raises(RldsModError, match="must see each split in order"):
+            modify(tasks, [EveryOther], **options)
+    with pytest.raises(RldsModError, match="cannot run in a merge"):
+        merge_datasets([tasks], tmp_path, "merged", [EveryOther], n_workers=1)

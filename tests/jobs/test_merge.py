@@ -113,6 +113,11 @@ def test_another_order_of_the_sources_is_another_job(days, merge):
         merge(days[::-1])
 
 
+def test_a_flag_that_no_source_would_use_is_refused(days, merge):
+    with pytest.raises(RldsModError, match="only to HDF5"):
+        merge(days, bgr_jpeg=True)
+
+
 def test_a_missing_shard_is_named_in_its_own_source(days, merge, tmp_path):
     broken = shutil.copytree(days[1], tmp_path / "broken" / "robot" / "1.0.0")
     shard_paths(broken)[0].unlink()
