@@ -35,6 +35,7 @@ class MultiThreadedAdhocDatasetBuilder:
     """Writes the episodes that `generator_fcn(split="train[a:b]")` yields, for every slice of every split.
 
     Once it is prepared, it has every attribute of a read-only TFDS builder, such as `info` and `as_dataset`.
+    It encodes every image again; `modify_dataset` runs a `mod_dataset` and decodes only what that uses.
     """
 
     def __init__(

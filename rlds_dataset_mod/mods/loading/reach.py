@@ -161,7 +161,8 @@ class Reach:
                 attributes = {
                     name: item for name, item in attributes.items() if name[0] != "_" or name == "_arguments"
                 }
-            if attributes.get("carry") is False:  # A step filter's default, which release 0.1.0 did not have.
+            # A step filter's default, which release 0.1.0 did not have.
+            if hasattr(kind, "keep_steps") and attributes.get("carry") is False:
                 del attributes["carry"]
             return [kind, attributes]
         return [attributes] if kind.__name__ in ("Namespace", "SimpleNamespace") else None
