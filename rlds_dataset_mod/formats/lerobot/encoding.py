@@ -20,7 +20,7 @@ from rlds_dataset_mod.formats.lerobot import statistics
 from rlds_dataset_mod.formats.lerobot.arrays import IMAGE_TYPE, to_column
 from rlds_dataset_mod.formats.lerobot.export import Export
 from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, TASK, DeclaredFeature
-from rlds_dataset_mod.formats.lerobot.pictures import WrongSize, decode_embedded, embed, pixels_of
+from rlds_dataset_mod.formats.lerobot.pictures import WrongSize, decode_embedded, embed, video_frame
 from rlds_dataset_mod.formats.lerobot.rlds_files import extras_row
 from rlds_dataset_mod.formats.lerobot.video_writing import MAX_FILE_SECONDS, encode_video
 
@@ -109,7 +109,7 @@ def _encode_pictures(
     channels = export.stat_shapes[feature.key][0]
 
     def frames() -> Iterator[np.ndarray]:
-        for step, pixels in enumerate(map_cells(partial(pixels_of, feature=feature), cells)):
+        for step, pixels in enumerate(map_cells(partial(video_frame, feature=feature), cells)):
             if step in sampled:
                 samples.append(statistics.sampled_pixels(pixels, channels))
             yield pixels

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from rlds_dataset_mod.episodes.cell import Cell
@@ -28,7 +30,16 @@ class EmbeddedForm(NamedTuple):
     format: str
 
 
-def pixels_of(cell: Cell, feature: DeclaredFeature) -> np.ndarray:
+def video_frame(cell: Cell, feature: DeclaredFeature) -> np.ndarray:
+    """A cell decodes a JPEG with TensorFlow's fast transform, which would cost the video about 1 dB."""
+    if not cell.edits and cell.leaf.kind == "image" and not isinstance(cell.stored, np.ndarray):
+        with suppress(DataError, ValueError):  # The usual way names what is wrong with the file.
+            if read_header(cell.stored)[:3] == ("jpeg", *feature.shape[:2]):
+                return simplejpeg.decode_jpeg(cell.stored, "RGB")
+    return _pixels_of(cell, feature)
+
+
+def _pixels_of(cell: Cell, feature: DeclaredFeature) -> np.ndarray:
     pixels = cell.value()
     _check_size(pixels.shape[:2], feature)
     return pixels.reshape(feature.shape)
@@ -39,12 +50,12 @@ def embed(cell: Cell, feature: DeclaredFeature, version: str) -> bytes:
     leaf = feature.leaf
     if leaf.dtype != np.uint8 and (leaf.dtype != np.uint16 or version != V3):
         # lerobot 0.3.3 takes 16-bit values for signed ones, so they are widened.
-        plane = pixels_of(cell, feature)[..., 0].astype(np.float32 if leaf.dtype.kind == "f" else np.int32)
+        plane = _pixels_of(cell, feature)[..., 0].astype(np.float32 if leaf.dtype.kind == "f" else np.int32)
         file = io.BytesIO()
         Image.fromarray(plane).save(file, "tiff", compression="tiff_adobe_deflate")
         return file.getvalue()
     if leaf.kind != "image":
-        return encode_png(pixels_of(cell, feature))
+        return encode_png(_pixels_of(cell, feature))
     data = bytes(cell.encode(leaf)[0])
     try:
         header = read_header(data)

@@ -24,15 +24,15 @@ MAX_FILE_MEGABYTES = 200
 # lerobot 0.6.1 compares times in float32, which fails for some frames past 1,024 seconds.
 MAX_FILE_SECONDS = 1000
 # Trainers read single frames at random, so every other frame is a keyframe, as in lerobot's own files.
+_KEYFRAME_INTERVAL = 2
+# A little better and larger than lerobot's AV1. A constant quantiser follows that more evenly than CRF does,
+# and `stitchable` gives every episode the same headers, so that they can be joined.
+_X264 = "qp=25:ipratio=1.6:chroma-qp-offset=-2:bframes=0:stitchable=1"
 # Each encoder has one thread: the workers fill the cores, and the bytes do not depend on the machine.
-ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
-    "h264": (
-        "libx264",
-        {"preset": "superfast", "tune": "psnr", "crf": "23", "bf": "0", "x264-params": "stitchable=1"},
-    ),
+_ENCODERS = {
+    "h264": ("libx264", {"preset": "superfast", "tune": "psnr", "x264-params": _X264}),
     "av1": ("libsvtav1", {"preset": "12", "crf": "30", "svtav1-params": "lp=1"}),
 }
-_KEYFRAME_INTERVAL = 2
 
 
 def pixel_format(codec: str, feature: DeclaredFeature) -> str:
@@ -41,7 +41,7 @@ def pixel_format(codec: str, feature: DeclaredFeature) -> str:
 
 
 def encode_video(frames: Iterable[np.ndarray], feature: DeclaredFeature, codec: str, rate: Fraction) -> bytes:
-    encoder, options = ENCODERS[codec]
+    encoder, options = _ENCODERS[codec]
     os.environ.setdefault("SVT_LOG", "1")  # Or SVT-AV1 prints its settings for every episode.
     file, converter = io.BytesIO(), VideoReformatter()
     try:
@@ -52,7 +52,7 @@ def encode_video(frames: Iterable[np.ndarray], feature: DeclaredFeature, codec: 
             stream.codec_context.gop_size, stream.codec_context.thread_count = _KEYFRAME_INTERVAL, 1
             for number, pixels in enumerate(frames):
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
-                frame = converter.reformat(frame, format=stream.pix_fmt)
+                frame = converter.reformat(frame, format=stream.pix_fmt, interpolation="AREA")
                 frame.pts, frame.time_base = number, 1 / rate
                 _mux(container, stream.encode(frame))
             _mux(container, stream.encode(None))

@@ -145,6 +145,20 @@ def test_a_video_file_ends_before_its_times_grow_too_large(tmp_path, convert, mo
     assert episodes["videos/observation.images.camera/from_timestamp"] == [0, 0.4, 0, 0, 0]
 
 
+def test_a_video_has_the_stored_jpeg_as_its_source_and_not_a_rougher_decoding(robot, convert, monkeypatch):
+    given, encode = [], encoding.encode_video
+    monkeypatch.setattr(
+        encoding, "encode_video", lambda frames, *rest: encode((given.append(f) or f for f in frames), *rest)
+    )
+    convert(
+        robot, "lerobot", fps=5, splits="train", max_episodes=1, mods="drop_features('observation/image')"
+    )
+    stored = read_examples(robot)[0]["steps/observation/wrist_image"].bytes_list.value
+    np.testing.assert_equal(
+        given, [tf.io.decode_jpeg(s, dct_method="INTEGER_ACCURATE").numpy() for s in stored]
+    )
+
+
 def test_gr00t_gets_its_modality_file(robot, convert):
     modality = read_json(convert(robot, "lerobot-v2.1", fps=5, max_episodes=1) / "meta/modality.json")
     assert modality == {

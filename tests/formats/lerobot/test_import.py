@@ -289,3 +289,21 @@ def test_the_reports_take_an_export(robot, convert, capsys, to):
     video.write_bytes(video.read_bytes().replace(b"Lavf", b"lavf"))
     assert main(["verify", str(exported), "--n_workers=1"]) == 1
     assert video.name in "".join(capsys.readouterr())
+
+
+def test_images_have_the_size_and_type_that_they_are_stored_with(source, convert):
+    def tiff(pixels):
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "tiff")
+        return {"bytes": file.getvalue(), "path": None}
+
+    planes = [np.full((6, 8), row, np.uint16) for row in ROWS]
+    edit_table(source / DATA, **{"../depth": list(map(tiff, planes))})
+    declared = {"../depth": {"dtype": "image", "shape": [8, 6, 1]}}
+    edit_json(source / "meta/info.json", lambda info: info["features"].update(declared))
+    exported = convert(source, "lerobot")
+    assert read_json(exported / "meta/info.json")["features"]["...depth"]["shape"] == [6, 8, 1]
+    for last, message in ((planes[-1].T, "a frame is 8x6"), (planes[-1] + np.float32(0.5), "holds float32")):
+        edit_table(source / DATA, **{"../depth": list(map(tiff, [*planes[:-1], last]))})
+        with pytest.raises(DataError, match=message):
+            convert(source)

@@ -1,0 +1,49 @@
+"""Conversions on Ray, in a bucket and from the manual, held against those of this process on a disk."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rlds_dataset_mod import convert_dataset
+from tests.formats.lerobot.test_export import all_files
+from tests.storage.buckets import open_bucket
+from tests.support import REPOSITORY, read_records, run_command
+
+
+def test_ray_writes_the_same_files(robot, convert, tmp_path):
+    pytest.importorskip("ray")
+    if any(stats.isup and "loopback" not in stats.flags for stats in psutil.net_if_stats().values()):
+        pytest.skip("Ray probes outside addresses: this needs loopback as the only network (scripts/test.sh)")
+    source = convert(robot, "lerobot-v2.1", fps=5, splits="val")
+    result = run_command(
+        "convert", source, to="lerobot", target_dir=tmp_path / "ray", executor="ray", n_workers=1
+    )
+    assert result.returncode == 0, result.stderr
+    assert all_files(tmp_path / "ray/robot") == all_files(convert(source, "lerobot"))
+
+
+def test_a_bucket_is_written_and_read(robot, convert, monkeypatch):
+    options = {"fps": 5, "splits": "val"}
+    local = convert(robot, "lerobot", **options)
+    with open_bucket("s3", monkeypatch) as bucket:
+        url = convert_dataset(robot, f"{bucket.url}/out", "lerobot", n_workers=1, **options).path
+        assert {key.removeprefix("out/robot/"): bucket.get(key) for key in bucket.keys("out/")} == all_files(
+            local
+        )
+        assert read_records(convert(url), "val") == read_records(convert(local), "val")
+
+
+def test_the_examples_of_the_manual_run(tmp_path):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (REPOSITORY / "docs/lerobot.md").read_text(), re.DOTALL)
+    for language, code in [("sh", "rlds-mod demo"), *blocks]:
+        command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        result = subprocess.run(command, cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True)
+        assert result.returncode == 0, f"{code}\n{result.stderr.decode()}"
+    assert (tmp_path / "rlds_data/demo/1.0.0/dataset_info.json").exists()
+    assert (tmp_path / "for_openpi/demo/meta/modality.json").exists()
