@@ -81,14 +81,13 @@ def _scaler(old_size: Size, old_format: str, size: Size, new_format: str) -> Cal
 
     # Where chroma is only halved, it is averaged as in libjpeg. Lanczos would ring at the edge of padding.
     kernel = _AREA if (size, new_format) == (old_size, "yuv420p") else _LANCZOS
-    options: dict[str, Any] = {"interpolation": kernel | _ACCURATE_ROUNDING | _BIT_EXACT}
+    flags = kernel | _ACCURATE_ROUNDING | _BIT_EXACT
+    options: dict[str, Any] = {"format": av.VideoFormat(new_format), "interpolation": flags}
     if int(av.__version__.partition(".")[0]) >= 17:  # From then on it starts a thread for each core.
         options["threads"] = 1
     frame = av.VideoFrame(old_size[1], old_size[0], old_format)
     inputs = _views(frame)
-    reformat = functools.partial(
-        VideoReformatter().reformat, frame, size[1], size[0], av.VideoFormat(new_format), **options
-    )
+    reformat = functools.partial(VideoReformatter().reformat, frame, size[1], size[0], **options)
 
     def scale(planes: Planes) -> Planes:
         for view, plane in zip(inputs, (planes.luma, *planes.chroma), strict=True):

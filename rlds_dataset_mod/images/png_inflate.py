@@ -8,7 +8,7 @@ from __future__ import annotations
 import struct
 
 import deflate
-from isal import igzip_lib
+from isal import igzip_lib, isal_zlib
 
 _MIN_BYTES = 1 << 16  # For a smaller file, the extra calls cost more than threads gain.
 _CHUNK_START = struct.Struct(">I4s")
@@ -30,7 +30,7 @@ def inflated_png(data: bytes | memoryview, scanline_bytes: int) -> bytes | None:
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         scanlines = memoryview(inflater.decompress(stream, scanline_bytes + 1))
-    except igzip_lib.IsalError:
+    except isal_zlib.error:
         return None
     if len(scanlines) != scanline_bytes or not inflater.eof or inflater.unused_data:
         return None

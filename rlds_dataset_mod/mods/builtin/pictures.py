@@ -96,7 +96,7 @@ def looks_like_picture(leaf: Leaf) -> bool:
 
 def checked_roles(roles: Mapping[str, str]) -> dict[str, Role]:
     """The `roles` parameter of a mod. Raises ValueError."""
-    known = {role: role for role in get_args(Role)} | {"color": "colour"}
+    known: dict[str, Role] = {"color": "colour", **{role: role for role in get_args(Role)}}
     if not is_text_map(roles) or not set(roles.values()) <= known.keys():
         raise ValueError(f"roles must map keys to 'colour', 'depth' or 'mask', not {roles!r}")
     return {key: known[role] for key, role in roles.items()}
