@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from rlds_dataset_mod.episodes.cell import Cell
+from rlds_dataset_mod.episodes.cell import Cell, Edit
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.errors import DataError
@@ -19,17 +21,46 @@ from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
 Stored = np.ndarray | Clip
 
 
+class _PictureCells(Sequence[Cell]):
+    """Knows its length at once, and decodes all its pictures in order when the first is asked for."""
+
+    def __init__(self, feature: DeclaredFeature, depth_scale: DepthScale | None, stored: Stored) -> None:
+        self._feature, self._depth_scale, self._stored = feature, depth_scale, stored
+
+    def __len__(self) -> int:
+        return len(self._stored.wanted if isinstance(self._stored, Clip) else self._stored)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._cells[position]
+
+    @cached_property
+    def _cells(self) -> list[Cell]:
+        feature, stored, cells = self._feature, self._stored, list[Cell]()
+        if isinstance(stored, Clip):
+            pictures: Iterator[bytes | np.ndarray] = _frames(stored, feature, self._depth_scale)
+        else:
+            pictures = _images(stored, feature)
+        try:
+            for picture in pictures:
+                cells.append(Cell(_as_stored(picture, feature), feature.leaf, len(cells)))
+        except DataError as error:
+            cells += [_damaged_cell(feature.leaf, str(error))] * (len(self) - len(cells))
+        return cells
+
+
+def _damaged_cell(leaf: Leaf, cause: str) -> Cell:
+    """Fails when it is used, which is where callers expect a frame's damage to show."""
+
+    def fail(_: np.ndarray) -> np.ndarray:
+        raise DataError(cause)
+
+    return Cell(np.empty((0, 0, 0), leaf.dtype), leaf).edited(Edit(fail, lambda height, width: False))
+
+
 def feature_column(feature: DeclaredFeature, depth_scale: DepthScale | None, stored: Stored) -> Column:
-    leaf = feature.leaf
     if isinstance(stored, np.ndarray) and not feature.is_picture:
-        return Column(leaf, stored)
-    pictures = _frames(stored, feature, depth_scale) if isinstance(stored, Clip) else _images(stored, feature)
-    try:
-        return Column(
-            leaf, [Cell(_as_stored(item, feature), leaf, step) for step, item in enumerate(pictures)]
-        )
-    except DataError as error:
-        raise DataError(f"key {leaf.key}: {error}") from None
+        return Column(feature.leaf, stored)
+    return Column(feature.leaf, _PictureCells(feature, depth_scale, stored))
 
 
 def derived_column(leaf: Leaf, episode_index: int, length: int) -> Column:

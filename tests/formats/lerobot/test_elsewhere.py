@@ -38,10 +38,12 @@ def test_a_bucket_is_written_and_read(robot, convert, monkeypatch):
         assert read_records(convert(url), "val") == read_records(convert(local), "val")
 
 
-def test_the_examples_of_the_manual_run(tmp_path):
+def test_the_examples_of_the_manual_run(robot, modify, tmp_path):
+    # Much smaller than what `rlds-mod demo` writes there.
+    modify(robot, None, target_dir=tmp_path / "demo_data", output_name="demo", max_episodes=1, splits="train")
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     blocks = re.findall(r"```(sh|python)\n(.*?)```", (REPOSITORY / "docs/lerobot.md").read_text(), re.DOTALL)
-    for language, code in [("sh", "rlds-mod demo"), *blocks]:
+    for language, code in blocks:
         command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
         result = subprocess.run(command, cwd=tmp_path, env={**os.environ, "PATH": path}, capture_output=True)
         assert result.returncode == 0, f"{code}\n{result.stderr.decode()}"

@@ -4,6 +4,7 @@ import errno
 import io
 import json
 import os
+import re
 import shutil
 from fractions import Fraction
 
@@ -144,6 +145,7 @@ def test_a_video_is_decoded_once_and_only_if_it_is_needed(source, convert, monke
     )
     convert(source, mods="drop_features('top')")
     assert main(["stats", str(source), "--n_workers=1"]) == 0
+    assert main(["verify", str(source), "--n_workers=1"]) == 0
     assert decoded == []
     convert(source, mods="resize_and_jpeg_encode(size=16,keys='top')")
     assert decoded == LENGTHS
@@ -199,13 +201,16 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-def test_damage_is_named_and_costs_only_its_episode(source, convert, kind):
+def test_damage_is_named_and_costs_only_its_episode(source, convert, capsys, kind):
     damage, message = DAMAGE[kind]
     damage(source)
     with pytest.raises(DataError, match=rf"episode_index 3\).*{message}"):
         convert(source)
     assert len(read_examples(convert(source, on_error="skip"))) == 3
+    capsys.readouterr()
     assert main(["verify", str(source), "--deep", "--n_workers=1"]) == 1
+    assert len(re.findall(message, "".join(capsys.readouterr()))) == 1
+    assert main(["inspect", str(source)]) == 0
 
 
 def edit_info(**changes):
