@@ -35,7 +35,7 @@ Job = Callable[[Path], object]
 # What is timed, the script that it replaces, ours, and whether the disk may be what limits it.
 Case = tuple[str, Job, Job, bool]
 
-chance = np.random.default_rng(0)
+rng = np.random.default_rng(0)
 
 
 def write_examples(path: Path, count: int, make: Callable[[int], dict[str, Any]]) -> Path:
@@ -47,27 +47,27 @@ def write_examples(path: Path, count: int, make: Callable[[int], dict[str, Any]]
 
 def image_example(number: int) -> dict[str, Any]:
     return {
-        "image": (chance.bytes(int(chance.integers(80_000, 120_000))), "byte"),
+        "image": (rng.bytes(int(rng.integers(80_000, 120_000))), "byte"),
         "label": (number % 1000, "int"),
     }
 
 
 def numeric_example(number: int) -> dict[str, Any]:
-    return {"id": (number, "int"), "label": (number % 10, "int"), "features": (chance.random(16), "float")}
+    return {"id": (number, "int"), "label": (number % 10, "int"), "features": (rng.random(16), "float")}
 
 
 def token_example(number: int) -> dict[str, Any]:
-    return {"tokens": (chance.integers(30_000, size=chance.integers(20, 200)), "int"), "label": (1, "int")}
+    return {"tokens": (rng.integers(30_000, size=rng.integers(20, 200)), "int"), "label": (1, "int")}
 
 
 def bytes_example(size: int, number: int) -> dict[str, Any]:
-    return {"shape": ([3, size, size], "int"), "data": (chance.bytes(3 * size * size), "byte")}
+    return {"shape": ([3, size, size], "int"), "data": (rng.bytes(3 * size * size), "byte")}
 
 
 def photo(side: int) -> np.ndarray:
     """Smooth shapes under sensor noise, which compress about as a photograph does."""
-    shapes = cv2.resize(chance.integers(256, size=(12, 12, 3)).astype(np.float32), (side, side))
-    return (shapes + chance.normal(0, 2, shapes.shape)).clip(0, 255).astype(np.uint8)
+    shapes = cv2.resize(rng.integers(256, size=(12, 12, 3)).astype(np.float32), (side, side))
+    return (shapes + rng.normal(0, 2, shapes.shape)).clip(0, 255).astype(np.uint8)
 
 
 def read_all(loader: Callable[..., Any], path: Path, out: Path) -> None:
@@ -133,7 +133,7 @@ def packing_cases(data: Path, scale: float) -> Iterator[Case]:
     for key, size in (("image", 1_000_000), ("gt", 20_000)):
         (data / key).mkdir()
         for number in range(int(300 * scale)):
-            (data / key / f"{number}.png").write_bytes(b"\x89PNG" + chance.bytes(size))
+            (data / key / f"{number}.png").write_bytes(b"\x89PNG" + rng.bytes(size))
     ours = command("pack", "segmentation", "--img_folder", data / "image", "--gt_folder", data / "gt")
     yield "Pack 1 MB images with labels", partial(plain_segmentation, data), ours, True
 
@@ -171,7 +171,7 @@ def measure(job: Job, out: Path) -> tuple[float, int]:
 
 
 def write_only(size: int, out: Path) -> None:
-    block = chance.bytes(1 << 20)
+    block = rng.bytes(1 << 20)
     with open(out / "filler", "wb") as file:
         for start in range(0, size, len(block)):
             file.write(block[: size - start])

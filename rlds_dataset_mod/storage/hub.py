@@ -58,7 +58,7 @@ class HubLocation(RemoteLocation):
 
     def _refuse_writing(self, *arguments: object, **keywords: object) -> NoReturn:
         raise RldsModError(
-            f"{self.url}: the Hugging Face Hub can be read but not written. "
+            f"{HUB_ROOT}/... cannot be a target: the Hugging Face Hub can be read but not written. "
             "Write to a disk, then send the folder with `hf upload --repo-type=dataset`."
         )
 

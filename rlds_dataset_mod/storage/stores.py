@@ -95,7 +95,8 @@ def _hugging_face() -> Store:
         "The Hub also says this of a repository that does not exist, so check the spelling. "
         "For a private or gated one, run `hf auth login` or set HF_TOKEN."
     )
-    return Store(HfFileSystem(**_configured("hf") | {"skip_instance_cache": True}), when_refused=advice)
+    options: dict[str, Any] = {**_configured("hf"), "skip_instance_cache": True}
+    return Store(HfFileSystem(**options), when_refused=advice)
 
 
 def _google() -> Store:

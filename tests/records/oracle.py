@@ -78,19 +78,16 @@ def ids(examples):
     return [int(example["id"][0]) for example in examples]
 
 
-def random_features(chance):
+def random_features(rng):
     def values():
-        count = chance.choice([0, 1, 1, 1, 3, 40, 200])
+        count = rng.choice([0, 1, 1, 1, 3, 40, 200])
         return [
             None,
-            [
-                chance.bytes(chance.choice([0, 1, 18, 130, 20_000 // (count + 1)])) + b"\0"
-                for _ in range(count)
-            ],
-            chance.normal(size=count).astype(np.float32),
-            chance.integers(-(2**63), 2**63, count) >> chance.integers(64),
-            chance.integers(0, 300, count),
-        ][chance.integers(5)]
+            [rng.bytes(rng.choice([0, 1, 18, 130, 20_000 // (count + 1)])) + b"\0" for _ in range(count)],
+            rng.normal(size=count).astype(np.float32),
+            rng.integers(-(2**63), 2**63, count) >> rng.integers(64),
+            rng.integers(0, 300, count),
+        ][rng.integers(5)]
 
     keys = ["a", "image/encoded", "", "\x12\n", "é", "k" * 18, "long" * 50]
-    return {key: values() for key in keys if chance.random() < 0.6}
+    return {key: values() for key in keys if rng.random() < 0.6}

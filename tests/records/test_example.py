@@ -15,9 +15,9 @@ def parse(*payloads):
 
 
 def test_codecs_agree_with_protobuf():
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     for _ in range(150):
-        features = {key: v for key, v in oracle.random_features(chance).items() if v is not None}
+        features = {key: v for key, v in oracle.random_features(rng).items() if v is not None}
         record, encoded = oracle.example(**features), {}
         stored = wire.split_example(record)
         assert stored.keys() == features.keys()
@@ -34,8 +34,8 @@ def test_codecs_agree_with_protobuf():
 
 
 def test_random_examples_parse_as_protobuf_does_together_and_alone():
-    chance = np.random.default_rng(1)
-    records = [oracle.example(**oracle.random_features(chance)) for _ in range(400)]
+    rng = np.random.default_rng(1)
+    records = [oracle.example(**oracle.random_features(rng)) for _ in range(400)]
     expected = list(map(oracle.parse, records))
     assert parse(*records) == expected
     assert [parse(record)[0] for record in records] == expected
@@ -84,12 +84,12 @@ def test_truncated_examples_are_refused_as_protobuf_refuses_them():
 
 
 def test_flipped_bytes_raise_only_data_errors_and_leave_other_records_alone():
-    chance, refused = np.random.default_rng(2), 0
+    rng, refused = np.random.default_rng(2), 0
     record = oracle.example(a=np.array([1, -300, 2**40]), b=[b"one", b"two"], c=np.float32([1, 2]))
     expected = oracle.parse(record)
     for _ in range(1500):
         damaged = bytearray(record)
-        damaged[chance.integers(len(record))] = chance.integers(256)
+        damaged[rng.integers(len(record))] = rng.integers(256)
         try:
             before, _, after = parse(record, bytes(damaged), record)
         except DataError as error:

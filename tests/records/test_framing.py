@@ -61,10 +61,10 @@ def test_every_truncation_keeps_the_whole_records_and_names_the_next(data, knows
 
 
 def test_flipped_bits_stop_where_tensorflow_stops_and_recovery_loses_one_record(data, tmp_path):
-    chance = np.random.default_rng(0)
-    for position in chance.choice(len(data), 60, replace=False):
+    rng = np.random.default_rng(0)
+    for position in rng.choice(len(data), 60, replace=False):
         damaged = bytearray(data)
-        damaged[position] ^= 1 << chance.integers(8)
+        damaged[position] ^= 1 << rng.integers(8)
         (tmp_path / "damaged").write_bytes(damaged)
         records = tf.data.TFRecordDataset(str(tmp_path / "damaged")).as_numpy_iterator()
         expected, _ = until_error(records, tf.errors.DataLossError)
@@ -78,10 +78,10 @@ def test_flipped_bits_stop_where_tensorflow_stops_and_recovery_loses_one_record(
 @pytest.mark.parametrize("compression", ["GZIP", "ZLIB"])
 def test_damaged_compressed_files_never_give_wrong_or_fewer_records_in_silence(tmp_path, compression):
     path = oracle.write(tmp_path / "file", RECORDS, compression)
-    data, chance = path.read_bytes(), np.random.default_rng(1)
-    for position in [*chance.integers(1, len(data), 60), *range(len(data) - 9, len(data))]:
+    data, rng = path.read_bytes(), np.random.default_rng(1)
+    for position in [*rng.integers(1, len(data), 60), *range(len(data) - 9, len(data))]:
         flipped = bytearray(data)
-        flipped[position] ^= 1 << chance.integers(8)
+        flipped[position] ^= 1 << rng.integers(8)
         for damaged in (data[:position], flipped):
             path.write_bytes(damaged)
             found, error = until_error((r[2] for r in RecordFile(path).read(ReaderShare())), DataError)
