@@ -17,7 +17,6 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import EpisodeFilter
-from rlds_dataset_mod.mods.contract import NumpyMod, Tally
 
 if TYPE_CHECKING:
     from rlds_dataset_mod.formats.source import Source
@@ -78,7 +77,7 @@ class Decision:
     ends_first_pass: bool = False  # The later mods need not run in it.
 
 
-class DecidingFilter(NumpyMod):
+class DecidingFilter(EpisodeFilter):
     """Takes a small fact from each episode in a first pass, and judges them all from those facts."""
 
     _depends_on_image_sizes = False
@@ -92,18 +91,18 @@ class DecidingFilter(NumpyMod):
     def _decide(self, facts: Mapping[str, Facts]) -> tuple[dict[str, np.ndarray], list[str]]:
         """A Verdict for each of the facts, and warnings. It is called on a mod that is not prepared."""
 
-    def _process(self, episode: Episode, tally: Tally) -> bool:
+    def keep(self, episode: Episode) -> bool:
         decision = self._decision
         if decision is None:
             raise RldsModError(
-                "it must look at every episode first, which only modify, merge, convert and mix do. "
+                "it must look at every episode first, so it cannot run on the fly. "
                 "Write the chosen episodes with `rlds-mod modify`, and use that dataset."
             )
         if decision.verdicts is None:
             decision.seen.append(self._fact(episode))
             return not decision.ends_first_pass
         verdict = Verdict(decision.verdicts[episode.split][episode.index])
-        tally[verdict.name] += 1
+        episode.count(verdict.name)
         return verdict == Verdict.KEEP
 
 

@@ -55,6 +55,8 @@ def test_indexes_are_in_one_split_and_the_others_pass(tasks, modify):
     ("name", "content", "split", "expected"),
     [
         ("list.txt", "3\r\n\r\n17.0\r\n".encode("utf-16"), "train", (without(TRAIN, 3, 17), VAL)),
+        ("list.json", b"[3, 17]", "train", (without(TRAIN, 3, 17), VAL)),
+        ("line.txt", b"3, 17, 0\n", "train", (without(TRAIN, 0, 3, 17), VAL)),
         ("one.csv", b"episode\n3\n", "val", (TRAIN, without(VAL, 33))),
         (
             "scan.csv",

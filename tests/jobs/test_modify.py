@@ -89,7 +89,7 @@ def test_the_summary_and_the_provenance(robot, tmp_path):
     provenance = read_json(output / "provenance.json")
     assert (provenance["format_version"], provenance["source"]["name"]) == (1, "robot:1.0.0")
     assert provenance["splits"]["train"] == {"episodes_in": 12, "episodes_out": 8, "skipped": 0}
-    assert provenance["mods"][1]["parameters"] == {"axis": "vertical", "keys": "image"}
+    assert provenance["mods"][1]["parameters"] == {"axis": "vertical", "keys": "image", "intrinsics": None}
     checksums = {name: f"xxh128:{xxhash.xxh3_128_hexdigest(data)}" for name, data in shards.items()}
     assert {name: shard["checksum"] for name, shard in provenance["shards"].items()} == checksums
     assert [path.name for path in output.parent.iterdir()] == ["1.0.0"]

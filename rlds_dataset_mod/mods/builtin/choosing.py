@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,7 +13,6 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.mods.bases import Keys, as_patterns
-from rlds_dataset_mod.mods.contract import Tally
 from rlds_dataset_mod.mods.deciding import DecidingFilter, Facts, Verdict, grouping_leaf
 from rlds_dataset_mod.mods.seeded import draws
 
@@ -93,8 +93,8 @@ class DropDuplicates(DecidingFilter):
         verdicts[firsts] = Verdict.KEEP
         return dict(zip(splits, np.split(verdicts, np.cumsum(sizes)[:-1]), strict=True)), []
 
-    def _final_warnings(self, tally: Tally) -> list[str]:
-        copies = tally[Verdict.DROP_AS_COPY_FROM_OTHER_SPLIT.name]
+    def final_warnings(self, counts: Counter[str]) -> list[str]:
+        copies = counts[Verdict.DROP_AS_COPY_FROM_OTHER_SPLIT.name]
         return [
             f"{counted(copies, 'episode')} had a copy in another split, so the source leaks between its "
             "splits. Only the first copy is kept, and one in train comes first."

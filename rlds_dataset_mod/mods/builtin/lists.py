@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from rlds_dataset_mod.errors import RldsModError
@@ -26,7 +29,7 @@ def whole_number(text: str) -> int | None:
 
 def read_indexes(file: Location) -> IndexList:
     """One index a line, or a table with the column `episode` and perhaps `split`."""
-    table = read_table(file)
+    table = _read_list_or_table(file)
     by_split: dict[str | None, set[int]] = {}
     if (rows := table.columns("split", "episode")) is not None:
         for row in rows:
@@ -43,9 +46,23 @@ def read_values(file: Location, key: str) -> tuple[list[str], list[str]]:
     """One value a line, or a table's column that is named like `key`. Also returns warnings."""
     if not file.name.lower().endswith(_TABLE_SUFFIXES):  # Instructions hold commas and quotes.
         return [line for line in read_text(file).split("\n") if line.strip()], []
-    table = read_table(file)
+    table = _read_list_or_table(file)
     rows = _column(table, key, f"one column, or a column headed {heading(key)}")
     return [row.cells[0] for row in rows if row.cells[0] is not None], table.warnings
+
+
+def _read_list_or_table(file: Location) -> Table:
+    """A flat JSON list, or whole numbers on one line, become a table of one column."""
+    if file.name.lower().endswith(".json"):
+        with suppress(ValueError, RecursionError):  # `read_table` says what is wrong with the file.
+            items = json.loads(read_text(file), parse_int=str, parse_float=str)
+            if isinstance(items, list) and all(isinstance(item, str) for item in items):
+                return Table(file, [Row(f"entry {n}", [item]) for n, item in enumerate(items, 1)], "", [])
+    table = read_table(file)
+    if len(table.rows) == 1 and all(whole_number(cell or "0") is not None for cell in table.rows[0].cells):
+        rows = [Row(table.rows[0].where, [cell]) for cell in table.rows[0].cells if cell]
+        return dataclasses.replace(table, rows=rows)
+    return table
 
 
 def _column(table: Table, name: str, expected: str) -> list[Row]:

@@ -30,7 +30,9 @@ class SelectEpisodes(SplitAwareFilter):
         if (indexes is None) == (file is None):
             raise ValueError("give either indexes or file")
         if file is None:
-            given = IndexList({None: set(map(int, indexes))} if indexes else {}, [])
+            given = IndexList(
+                {None: set(map(int, indexes))} if indexes is not None and len(indexes) else {}, []
+            )
         else:
             given = read_indexes(locate(file))
         if min(given.by_split.get(None, [0])) < 0:
