@@ -28,6 +28,7 @@ from rlds_dataset_mod.jobs.holdout import VALIDATION, Holdout, plan_holdout
 from rlds_dataset_mod.jobs.identity import job_identity, request_identity
 from rlds_dataset_mod.jobs.merged_chain import MergeRecipe, fit_to_members
 from rlds_dataset_mod.jobs.mod_recipe import ModRecipe
+from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.mods.deciding import fitted_to_splits, with_new_decisions
 from rlds_dataset_mod.mods.loading.choice import ChosenMod, Mods, choose_mods
 from rlds_dataset_mod.mods.loading.plugins import Plugin
@@ -106,7 +107,7 @@ def plan_rewrite(
     recipe = _recipe(source, selection, chosen, holdout, options, console)
     chain, first_pass_for = recipe.chain, reasons_to_look_first(chosen, options)
     if chain.is_sequential:
-        _check_sequential(source, first_pass_for, options)
+        _check_sequential(source, chain, first_pass_for, options)
     renamed = dataclasses.replace(
         source, info={**source.info, "name": options.output_name or source.info["name"]}
     )
@@ -163,7 +164,11 @@ def _recipe(
     return recipe
 
 
-def _check_sequential(source: Source, first_pass_for: Sequence[str], options: Options) -> None:
+def _check_sequential(source: Source, chain: Chain, first_pass_for: Sequence[str], options: Options) -> None:
+    if options.dropped and (streamed := [stage.name for stage in chain.stages if stage.sees_whole_split]):
+        raise RldsModError(
+            f"--dropped cannot tell which episodes {streamed[0]} drops, because that mod gets the whole split."
+        )
     gaps = [f"several slices of {s}" for s, r in chosen_ranges(source, options.splits).items() if len(r) > 1]
     if conflicts := [*first_pass_for, *gaps]:
         raise RldsModError(

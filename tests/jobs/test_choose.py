@@ -315,3 +315,14 @@ def test_a_sequential_mod_reads_one_slice_and_nothing_that_needs_a_first_pass(ta
             modify(tasks, [EveryOther], **options)
     with pytest.raises(RldsModError, match="cannot run in a merge"):
         merge_datasets([tasks], tmp_path, "merged", [EveryOther], n_workers=1)
+
+
+class FirstTwo(Twice):
+    @classmethod
+    def mod_dataset(cls, ds):
+        return ds.take(2)
+
+
+def test_no_dropped_table_is_promised_for_a_mod_that_gets_the_whole_split(tasks, modify, tmp_path):
+    with pytest.raises(RldsModError, match="cannot tell which episodes FirstTwo drops"):
+        modify(tasks, [FirstTwo], dropped=tmp_path / "dropped.csv")
