@@ -167,7 +167,7 @@ def _recipe(
 def _check_sequential(source: Source, chain: Chain, first_pass_for: Sequence[str], options: Options) -> None:
     if options.dropped and (streamed := [stage.name for stage in chain.stages if stage.sees_whole_split]):
         raise RldsModError(
-            f"--dropped cannot tell which episodes {streamed[0]} drops, because that mod gets the whole split."
+            f"--dropped cannot tell which episodes {streamed[0]} drops, because it gets the whole split."
         )
     gaps = [f"several slices of {s}" for s, r in chosen_ranges(source, options.splits).items() if len(r) > 1]
     if conflicts := [*first_pass_for, *gaps]:
