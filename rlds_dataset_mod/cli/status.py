@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rlds_dataset_mod.console import show
+from rlds_dataset_mod.console import Console, show, warnings_sent_to
 from rlds_dataset_mod.errors import RldsModError, out_of_memory
 
 
@@ -27,7 +27,8 @@ def exit_status(command: Callable[[], int]) -> int:
     handles_signals = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, _terminate) if handles_signals else None
     try:
-        return command()
+        with warnings_sent_to(Console().warn):  # One Console, so that each is printed once.
+            return command()
     except BrokenPipeError:  # The reader of our output, such as `head`, has left.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE

@@ -188,9 +188,7 @@ class _Run:
             self.console.warn(warning)
         for split in job.splits:
             if split not in summary.splits:
-                self.console.warn(
-                    f"split {split} has no episodes left and is left out, as TFDS cannot read it."
-                )
+                self.console.warn(f"split {split} has no episodes left and is left out of the dataset.")
         if skipped:
             self.console.warn(
                 f"skipped {counted(len(skipped), 'damaged episode')}, "

@@ -56,23 +56,19 @@ def import_in_early_workers(*modules: str) -> None:
             worker.send("import", module)
 
 
-def _pass_on_warnings(position: int, event: Event) -> None:
-    if isinstance(event, str):
-        Console().warn(event)
-
-
 def run_tasks(
     work: Callable[[T], R],
     tasks: Sequence[T],
     n_workers: int,
-    on_event: Callable[[int, Event], None] = _pass_on_warnings,
+    on_event: Callable[[int, Event], None] | None = None,
     devices: Sequence[str] = (),
 ) -> Generator[tuple[int, R], None, None]:
     """Yields each task's position and `work(task)`, in the order they finish.
 
     One worker means this process, unless it must see one of `devices` alone. `work` is pickled once.
-    Close the generator to stop the workers early.
+    Without `on_event`, only warnings are shown. Close the generator to stop the workers early.
     """
+    on_event = on_event or partial(_show_warnings, Console())
     if n_workers == 1 and not devices:
         for position, task in enumerate(tasks):
             with events_sent_to(partial(on_event, position)):
@@ -124,6 +120,11 @@ def run_tasks(
     finally:
         for worker in workers:
             worker.stop(grace=0)
+
+
+def _show_warnings(console: Console, position: int, event: Event) -> None:
+    if isinstance(event, str):
+        console.warn(event)
 
 
 def worker_died(task: object, how: str) -> RldsModError:

@@ -82,7 +82,7 @@ class _Sample:
             cells = episode.column(leaf).cells()
             for cell in cells[:: max(len(cells) // _HEADERS_AN_EPISODE, 1)]:
                 self.headers[leaf.key].add(
-                    ImageHeader("raw", *cell.stored.shape[:3])
+                    ImageHeader("raw", *cell.value().shape[:3])
                     if isinstance(cell.stored, np.ndarray)
                     else read_header(cell.stored)
                 )
