@@ -37,8 +37,6 @@ _MACHINERY = {
     "absl",
     "_abc",
 }
-# `from random import choice` reaches one of these, which each process seeds differently.
-_GLOBAL_GENERATORS = (random.random.__self__, np.random.random.__self__)  # type: ignore[attr-defined]
 # Each element of a set is walked on its own, so sets that lead to each other can take exponential time.
 _MAX_NESTED_SETS = 20_000
 _THIS_PROCESS = secrets.token_hex()
@@ -111,6 +109,11 @@ def _array_parts(array: np.ndarray) -> list[Any]:
     return [array.dtype, array.shape, content]
 
 
+def _is_global_generator(value: Any) -> bool:
+    """`from random import choice` reaches one, and each process seeds it differently."""
+    return any(value is getattr(method, "__self__", None) for method in (random.random, np.random.random))
+
+
 class _Hasher:
     def __init__(self, trusts_unidentified: bool) -> None:
         self._trusts_unidentified = trusts_unidentified
@@ -175,7 +178,7 @@ class _Hasher:
     def _library_object_parts(self, value: Any) -> list[Any]:
         """What pickle would store of a date, a seeded generator, a model's weights and the like."""
         kind = type(value)
-        if module_of(kind).partition(".")[0] in _MACHINERY or any(value is one for one in _GLOBAL_GENERATORS):
+        if module_of(kind).partition(".")[0] in _MACHINERY or _is_global_generator(value):
             return []
         is_file = isinstance(value, io.IOBase)
         if is_file and (value in (sys.stdout, sys.stderr) or value.closed or not value.readable()):  # A log.

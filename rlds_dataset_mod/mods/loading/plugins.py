@@ -70,8 +70,10 @@ class Plugin:
         module.__file__ = self.path
         with blame(f"plugin {self.path}"):
             code = compile(self.source, self.path, "exec", dont_inherit=True)
-            # Tracebacks and TensorFlow's AutoGraph read the text from here.
-            lines = decode_source(self.source).splitlines(keepends=True)
+            # Tracebacks and TensorFlow's AutoGraph read the text from these, on machines without the file too.
+            text = decode_source(self.source)
+            vars(module)["__loader__"] = types.SimpleNamespace(get_source=lambda name: text)
+            lines = text.splitlines(keepends=True)
             linecache.cache[self.path] = (len(self.source), None, lines, self.path)
             exec(code, vars(module))
         return module

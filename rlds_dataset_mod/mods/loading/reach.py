@@ -139,8 +139,12 @@ class Reach:
         if kind.__name__ == "FlagHolder":
             return [value.value]
         if hasattr(kind, "__array__"):  # Tensors and data frames.
-            with suppress(TypeError, ValueError, RuntimeError):
+            try:
                 return [np.asarray(value)]
+            except MemoryError:
+                raise
+            except Exception:  # It is on a GPU, or is a handle; each library has its own error.
+                pass
         if hasattr(kind, "download_and_prepare") and hasattr(kind, "data_dir"):  # A TFDS builder.
             return [os.fspath(value.data_dir)]
         slots = [

@@ -139,6 +139,8 @@ def _function_names(value: Any) -> list[str]:
 
 def _settings(node: Any, function_numbers: dict[str, int]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
+    if node.op == "Const" and node.attr["dtype"].type == tf.resource.as_datatype_enum:
+        return settings  # A generated handle, such as that of shuffle's source of seeds.
     for name, value in _attributes(node).items():
         describes_values = value.type or value.list.type or value.HasField("shape") or value.list.shape
         if functions := _function_names(value):

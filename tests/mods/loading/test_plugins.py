@@ -71,22 +71,28 @@ class {name}:
         return ds.map(lambda episode: {{**episode, "steps": episode["steps"].map(scale)}})
 """
 SCRIPT = f"""
-import linecache, os, sys
+import linecache, sys
 from rlds_dataset_mod import modify_dataset
 from imported import FromModule
 {BRANCHING.format(name="FromScript", factor=2)}
 cell = {BRANCHING.format(name="FromNotebook", factor=3)!r}
 linecache.cache["<cell 1>"] = (len(cell), None, cell.splitlines(True), "<cell 1>")
 exec(compile(cell, "<cell 1>", "exec"))
-linecache.cache[__file__] = (0, None, linecache.getlines(__file__), __file__)
-os.remove(__file__)  # As on another machine.
-modify_dataset(sys.argv[1], None, "out", [FromScript, FromNotebook, FromModule], n_workers=2, max_episodes=1)
+mods = [FromScript, FromNotebook, FromModule, "from_plugin"]
+modify_dataset(sys.argv[1], None, "out", mods, plugin="plugin.py", n_workers=2, max_episodes=1)
+"""
+PLUGIN = f"""
+import pathlib
+pathlib.Path(__file__).unlink(missing_ok=True)  # As on another machine.
+{BRANCHING.format(name="FromPlugin", factor=7)}
+TFDS_MOD_FUNCTIONS = {{"from_plugin": FromPlugin}}
 """
 
 
 @pytest.mark.compat
 def test_autograph_finds_the_source_in_workers(robot, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
+    (tmp_path / "plugin.py").write_text(PLUGIN)
     (tmp_path / "imported.py").write_text(BRANCHING.format(name="FromModule", factor=5))
     result = subprocess.run(
         [sys.executable, "script.py", robot], cwd=tmp_path, capture_output=True, text=True
@@ -94,8 +100,8 @@ def test_autograph_finds_the_source_in_workers(robot, tmp_path):
     assert result.returncode == 0, result.stderr
     assert [step["action"][2] for step in read_episodes(tmp_path / "out/robot/1.0.0")[0]["steps"]] == [
         1,
-        30,
-        30,
+        210,
+        210,
     ]
 
 

@@ -1,9 +1,13 @@
 """Each mod_dataset gives what it gives on stock TFDS's dataset, and only what it uses is decoded."""
 
+import functools
+import io
+
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
+from PIL import Image
 
 from rlds_dataset_mod import DataError, modify_dataset
 from rlds_dataset_mod.episodes.cell import Cell
@@ -12,12 +16,10 @@ from tests.support import (
     F,
     ids,
     photo,
-    read_episodes,
     read_examples,
     rlds_episode,
     rlds_features,
     shard_paths,
-    to_python,
     write_dataset,
 )
 
@@ -50,7 +52,7 @@ def source(tmp_path_factory):
 
     splits = {"train": [episode(n) for n in range(6)]}
     return write_dataset(
-        tmp_path_factory.mktemp("data"), rlds_features(observation, goal=image), splits, shards=3
+        tmp_path_factory.mktemp("data"), rlds_features(observation, goal=image), splits, shards=1
     )
 
 
@@ -158,12 +160,41 @@ def as_mod(function):
     )
 
 
-def plain(source):
-    config = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
-    return tfds.builder_from_directory(str(source)).as_dataset(split="train", read_config=config)
+@functools.cache
+def plain(folder):
+    config = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False, num_parallel_calls_for_decode=1)
+    return tfds.builder_from_directory(str(folder)).as_dataset(split="train", read_config=config)
 
 
-@pytest.mark.parametrize("name", [*PER_EPISODE, *ACROSS_EPISODES])
+def to_python(value):
+    if isinstance(value, tf.data.Dataset):
+        options = tf.data.Options()  # Optimising each little dataset would take most of the test's time.
+        options.autotune.enabled = options.experimental_optimization.apply_default_optimizations = False
+        return list(map(to_python, value.with_options(options)))
+    return {key: to_python(item) for key, item in value.items()} if isinstance(value, dict) else value.numpy()
+
+
+def stored(folder):
+    """Each episode's values by key, with the images decoded by Pillow and everything else flat."""
+
+    def values(feature):
+        if feature.HasField("bytes_list"):
+            return [np.asarray(Image.open(io.BytesIO(file))) for file in feature.bytes_list.value]
+        return np.array(feature.float_list.value or feature.int64_list.value)
+
+    return [{key: values(feature) for key, feature in example.items()} for example in read_examples(folder)]
+
+
+def as_stored(episode):
+    columns = {key: [value] for key, value in episode.items() if key != "steps"}
+    for step in episode["steps"]:
+        observation = {f"observation/{key}": value for key, value in step.pop("observation").items()}
+        for key, value in (step | observation).items():
+            columns.setdefault(f"steps/{key}", []).append(value)
+    return {key: values if np.ndim(values[0]) == 3 else np.ravel(values) for key, values in columns.items()}
+
+
+@pytest.mark.parametrize("name", [*ACROSS_EPISODES, *PER_EPISODE])
 def test_the_result_is_that_of_tf_data(source, modify, monkeypatch, capsys, name):
     function, needed = (PER_EPISODE | ACROSS_EPISODES)[name]
     decoded, value = set(), Cell.value
@@ -175,7 +206,7 @@ def test_the_result_is_that_of_tf_data(source, modify, monkeypatch, capsys, name
 
     monkeypatch.setattr(Cell, "value", noting)
     output, printed = modify(source, [as_mod(function)]), capsys.readouterr().out
-    np.testing.assert_equal(read_episodes(output), to_python(function(plain(source))))
+    np.testing.assert_equal(stored(output), list(map(as_stored, to_python(function(plain(source))))))
     assert needed is None or decoded == needed, printed
     assert ("as one stream" in printed) == (name in ACROSS_EPISODES)
     explained = " ".join(line for line in printed.splitlines() if "Custom decodes" in line)
