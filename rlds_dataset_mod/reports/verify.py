@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     folder: Location
     shards: int
     episodes: int
@@ -59,7 +59,7 @@ class _Findings:
     wrong_sizes: WrongSizes = field(default_factory=WrongSizes)
 
 
-def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console: Console) -> Verdict:
+def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console: Console) -> Verification:
     """Raises only if dataset_info.json, which says what there is to check, cannot be read."""
     faults: list[str] = []
     source = _open_despite_faults(dataset, faults)
@@ -98,7 +98,7 @@ def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console
     for _, found in sorted(findings.items()):
         faults += found.faults
         wrong_sizes.update(found.wrong_sizes)
-    return Verdict(
+    return Verification(
         source.folder,
         shards=len(shards),
         episodes=sum(shard.episodes for shard in shards),
