@@ -70,7 +70,7 @@ class Plugin:
         module.__file__ = self.path
         with blame(f"plugin {self.path}"):
             code = compile(self.source, self.path, "exec", dont_inherit=True)
-            # Tracebacks and TensorFlow's AutoGraph read the text from these, on machines without the file too.
+            # Tracebacks and TensorFlow's AutoGraph read the text from these, even without the file.
             text = decode_source(self.source)
             vars(module)["__loader__"] = types.SimpleNamespace(get_source=lambda name: text)
             lines = text.splitlines(keepends=True)
