@@ -26,7 +26,11 @@ def rename_all(moves: Sequence[tuple[Path, Path]]) -> None:
         for source, target in moves:
             sync(source)
             started.append((source, target))
-            os.rename(source, target)
+            try:
+                os.rename(source, target)
+            except OSError:
+                started.pop()  # Whatever is at `target` is another's.
+                raise
             sync(os.path.dirname(target))
     except BaseException:
         for source, target in reversed(started):

@@ -19,6 +19,9 @@ from rlds_dataset_mod.formats.sink import Part
 from rlds_dataset_mod.storage import Location, locate
 
 _NEW, _OLD, _ABANDONED = "new", "old", "abandoned"
+# In an assembly from its start to its rename. Writing to one that another run has abandoned makes its folder
+# again, but without this file.
+_UNBROKEN_MARK = ".unbroken"
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class StagedAssembly:
 
 def begin_assembly(staging: Staging) -> StagedAssembly:
     folder = locate(hidden_sibling(staging.target.url, _NEW))
-    folder.make_folder()
+    (folder / _UNBROKEN_MARK).write_bytes(b"")
     return StagedAssembly(staging, folder)
 
 
@@ -60,25 +63,36 @@ def move_into_place(assembly: StagedAssembly, may_replace: bool) -> None:
     old = hidden_sibling(target.url, _OLD)
     moves = [(target.url, old)] if may_replace and target.stat() else []
     try:
+        os.unlink((assembly.folder / _UNBROKEN_MARK).url)
         rename_all([*moves, (assembly.folder.url, target.url)])
     except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+            raise RldsModError(
+                f"This run did not publish {target}, because another was writing there at the same time. "
+                "When that one has ended, run the same command again."
+            ) from None
         raise _cannot_rename(target, error, "Finished work is kept. ") from None
     with suppress(OSError):  # The next run removes what is left.
-        locate(old).remove()
+        _set_aside(locate(old)).remove()
+
+
+def _set_aside(folder: Location) -> Location:
+    """Renames a folder that is to be removed, so that no run can publish or restore what is left of it."""
+    abandoned = locate(folder.url.removesuffix(f".{_NEW}").removesuffix(f".{_OLD}") + f".{_ABANDONED}")
+    with suppress(FileNotFoundError):
+        os.rename(folder.url, abandoned.url)
+    return abandoned
 
 
 def abandon(staging: Staging, folder: Location) -> None:
     """Removes an unfinished assembly, after giving back the parts that were moved into it."""
-    # Renamed first, so that a run that is still assembling there cannot publish what is left of it.
-    abandoned = locate(folder.url.rpartition(".")[0] + f".{_ABANDONED}")
-    with suppress(FileNotFoundError):
-        os.rename(folder.url, abandoned.url)
+    abandoned = folder if folder.name.endswith(_ABANDONED) else _set_aside(folder)
+    # The notes stay until the staging folder goes, as the assembly's own run may still be adding to them.
     moves = _moves_folder(staging, folder)
     for file in moves.listing():
         with suppress(FileNotFoundError):
             os.rename((abandoned / (moves / file).read_bytes().decode()).url, (staging.parts / file).url)
     abandoned.remove()
-    moves.remove()
 
 
 def recover(staging: Staging) -> None:
@@ -90,9 +104,9 @@ def recover(staging: Staging) -> None:
     leftovers = [target.parent / name for name in target.parent.listing() if re.fullmatch(pattern, name)]
     # Release 0.1.0 kept the old dataset in the staging folder.
     for old in (staging.folder / "replaced", *(found for found in leftovers if found.name.endswith(_OLD))):
-        if old.stat() and not target.stat():
+        if old.stat() and not target.listing():
             rename_all([(old.url, target.url)])
-        old.remove()
+        _set_aside(old).remove()
     for folder in leftovers:
         if not folder.name.endswith(_OLD):
             abandon(staging, folder)

@@ -142,7 +142,7 @@ class _Run:
     def _publish_if_complete(self, tasks: list[Task], receipts: dict[int, Receipt]) -> Summary:
         job = self.job
         finished = self.staging.finished_tasks() if self.count > 1 else set(receipts)
-        if len(finished) == len(tasks):
+        if all(task.number in finished for task in tasks):
             others = [task for task in tasks if task.number not in receipts]
             theirs = self.staging.sound_receipts(job, others) if others else {}
             receipts = receipts | {

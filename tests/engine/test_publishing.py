@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import random
+import shutil
 import threading
 import time
 import tracemalloc
@@ -13,7 +14,11 @@ from pathlib import Path
 import pytest
 
 from rlds_dataset_mod import RldsModError, modify_dataset
-from rlds_dataset_mod.engine import run
+from rlds_dataset_mod.atomic import hidden_sibling
+from rlds_dataset_mod.engine import assembly, run
+from rlds_dataset_mod.engine.staging import Staging
+from rlds_dataset_mod.storage import locate
+from rlds_dataset_mod.storage.local import LocalLocation
 from tests.support import folder_bytes, ids, shard_paths
 
 KEPT = [0, 1, 3, 4, 6, 7, 9, 10]
@@ -221,3 +226,70 @@ def test_jobs_that_disagree_on_skipping_fail_and_say_so(convert, robot_copy, out
         convert(**array, job_index=1)
     assert convert(**array, job_index=1, on_error="skip").episodes_skipped == 1
     assert ids(output) == KEPT[1:]
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize("before", ["features.json", "provenance.json", "dataset_info.json"])
+def test_a_run_that_starts_while_another_assembles_leaves_no_partial_dataset(
+    convert, output, monkeypatch, capsys, has_links, before
+):
+    write_bytes = LocalLocation.write_bytes
+
+    def after_another_run_began(file, data):
+        if file.name == before:
+            monkeypatch.setattr(LocalLocation, "write_bytes", write_bytes)
+            assembly.recover(Staging(locate(output)))
+        write_bytes(file, data)
+
+    if not has_links:
+        monkeypatch.setattr(os, "link", fail_with(errno.EPERM))
+    monkeypatch.setattr(LocalLocation, "write_bytes", after_another_run_began)
+    with pytest.raises(RldsModError, match="not publish"):
+        convert()
+    assert not output.exists()
+    convert()
+    assert "Resuming: 15 of 15 episodes" in capsys.readouterr().out
+    assert ids(output) == KEPT
+
+
+def test_a_run_whose_rename_fails_leaves_the_dataset_that_another_published(convert, output, monkeypatch):
+    rename = os.rename
+
+    def overtaken(source, target):
+        if target == str(output):
+            monkeypatch.setattr(os, "rename", rename)
+            convert()
+        rename(source, target)
+
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    monkeypatch.setattr(os, "rename", overtaken)
+    with pytest.raises(RldsModError, match="another was writing there"):
+        convert()
+    assert ids(output) == KEPT
+
+
+def test_a_half_removed_old_dataset_is_never_put_back(convert, output, monkeypatch):
+    def interrupted(folder):
+        if not (shards := list(Path(folder).glob("*.tfrecord-*"))):
+            return rmtree(folder)
+        shards[0].unlink()
+        raise KeyboardInterrupt
+
+    rmtree = shutil.rmtree
+    convert(mods="add_episode_id")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "rmtree", interrupted)
+        convert(overwrite=True)
+    rmtree(output)
+    convert()
+    assert ids(output) == KEPT
+    assert os.listdir(output.parent) == ["1.0.0"]
+
+
+def test_an_empty_folder_does_not_take_the_place_of_the_old_dataset(convert, output):
+    old = folder_bytes(convert(mods="add_episode_id").path)
+    output.rename(hidden_sibling(output, "old"))  # As a kill between the two renames leaves it.
+    output.mkdir()
+    with pytest.raises(RldsModError, match="already holds a different dataset"):
+        convert()
+    assert folder_bytes(output) == old
