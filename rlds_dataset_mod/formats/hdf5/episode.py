@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import h5py
 import numpy as np
@@ -36,6 +38,12 @@ class Hdf5Episode:
     origins: dict[Path, str] = field(default_factory=dict)  # Where each key's values come from, in words.
     sizes: dict[str, int] = field(default_factory=dict)  # Stored bytes by key.
     unusable: list[str] = field(default_factory=list)
+    unread: dict[str, Rows] = field(default_factory=dict)  # By their paths in the file.
+
+    def release_file(self, reopen: Callable[[str], Any]) -> None:
+        """`reopen` gives the dataset at a path, whenever its values are needed after this."""
+        for path, rows in self.unread.items():
+            rows.release(partial(reopen, path))
 
 
 def read_episode(
@@ -67,6 +75,8 @@ def read_episode(
         if key in episode.recording:
             raise DataError(f"{dataset.name} and another dataset would both become {'/'.join(key)}")
         episode.recording[key] = (step_values if is_per_step else single_value)(dataset, file.location)
+        if isinstance(rows := episode.recording[key], Rows):
+            episode.unread["/".join((group_name, *path))] = rows
         episode.origins[key] = f"from {'/'.join(path)}"
         episode.sizes["/".join(key)] = dataset.id.get_storage_size()
 

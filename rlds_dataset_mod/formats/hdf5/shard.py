@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -15,7 +16,7 @@ from rlds_dataset_mod.episodes.cell import Edit
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.leaf import Path
 from rlds_dataset_mod.episodes.store import LazyColumns
-from rlds_dataset_mod.errors import DataError, listed
+from rlds_dataset_mod.errors import DataError, RldsModError, listed
 from rlds_dataset_mod.formats.hdf5.episode import Hdf5Episode, read_episode
 from rlds_dataset_mod.formats.hdf5.file import Hdf5File, damage_reported
 from rlds_dataset_mod.formats.python.columns import column_loaders
@@ -63,8 +64,21 @@ class Hdf5Shard(Shard):
                     episode = self._read_group(file, group)
             except DataError as damage:
                 yield StoredEpisode(self, index, damage=damage)
-            else:
+                continue
+            try:
                 yield StoredEpisode(self, index, episode, (self.size or 0) // self.episodes, checksum)
+            finally:
+                # A caller may keep more episodes than a process may have open files.
+                if episode and not self.location.is_remote:
+                    episode.release_file(self._reopen)
+
+    def _reopen(self, path: str) -> Any:
+        entry = self.location.stat()
+        if not (entry and entry.size == self.file_size and self.stamp.startswith(entry.stamp)):
+            raise RldsModError(f"{self.location} has changed or gone since the dataset was opened.")
+        file = Hdf5File(self.location, self.file_size, self.reading.source)
+        with damage_reported(path):
+            return file.get(file.root, path)
 
     def _read_group(self, file: Hdf5File, group: str) -> Hdf5Episode:
         features = self.reading.features

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import h5py
@@ -53,12 +54,17 @@ class Rows:
     """A numeric dataset that is read whole as an array, or a block of steps at a time by index."""
 
     def __init__(self, dataset: Any) -> None:
-        self._dataset, self.shape, self.dtype = dataset, dataset.shape, _native(dataset.dtype)
+        self._dataset: Callable[[], Any] = lambda: dataset
+        self.shape, self.dtype = dataset.shape, _native(dataset.dtype)
         # Whole chunks, or each would be decompressed again for every step in it.
         chunk, step_bytes = (dataset.chunks or (1,))[0], _bytes(dataset, self.shape[1:])
         chunk = min(chunk, MAX_VALUE_BYTES // step_bytes)
         self._block_steps = chunk * max(_BLOCK_BYTES // (chunk * step_bytes), 1)
         self._block: tuple[int, Any] = (-1, None)
+
+    def release(self, reopen: Callable[[], Any]) -> None:
+        """Lets go of the file. From now on, each read gets the dataset from `reopen`."""
+        self._dataset = reopen
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -66,16 +72,16 @@ class Rows:
     def __getitem__(self, step: int) -> np.ndarray:
         start, block = self._block
         if start != step - step % self._block_steps:
-            start = step - step % self._block_steps
-            with damage_reported(self._dataset.name):
-                block = self._dataset[start : start + self._block_steps].astype(self.dtype, copy=False)
+            start, dataset = step - step % self._block_steps, self._dataset()
+            with damage_reported(dataset.name):
+                block = dataset[start : start + self._block_steps].astype(self.dtype, copy=False)
             self._block = (start, block)
         if step == len(self) - 1:
             self._block = (-1, None)
         return block[step - start, ...]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return _read_whole(self._dataset)
+        return _read_whole(self._dataset())
 
 
 def _native(dtype: np.dtype) -> np.dtype:

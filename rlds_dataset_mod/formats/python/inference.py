@@ -28,6 +28,10 @@ _TEXT = {"pythonClassName": "tensorflow_datasets.core.features.text_feature.Text
 _ELEMENTS_WORTH_COMPRESSING = 1024
 _MIN_PICTURE_SIDE, _MIN_GREY_PICTURE_SIDE = 4, 16
 _UINT8, _UINT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("uint8", "uint16", "float32", "float64"))
+_FLOAT64_NOTE = (
+    "RLDS keeps every digit of a float64 only as bytes, which TFDS decodes but the loader of Octo and "
+    "OpenVLA does not. For those trainers, use the mod cast_features('*', 'float32')."
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ class Inferred:
         for path, feature in self.features.items():
             remarks = "; ".join(filter(None, (origins.get(path), feature.remark)))
             lines.append(f"  {key_of(path):{width}}  {feature.leaf.describe()}  {remarks}".rstrip())
+        if any((f.leaf.dtype, f.leaf.encoding) == (_FLOAT64, "bytes") for f in self.features.values()):
+            lines.append(_FLOAT64_NOTE)
         return "\n".join(lines)
 
 

@@ -6,6 +6,7 @@ import os
 import fsspec
 import h5py
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
@@ -174,3 +175,24 @@ def test_the_other_commands_take_hdf5(tmp_path):
     summary = convert(source, mods="flip_images", dry_run=True, preview=tmp_path / "b.png")
     assert summary.splits == {"train": 2} and not (tmp_path / "out").exists()
     assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in ("a.png", "b.png"))
+
+
+def test_episodes_that_are_kept_hold_no_file_open(tmp_path):
+    frames = [write_aloha(tmp_path / f"episode_{number}.hdf5", number) for number in range(4)]
+    split = open_dataset(tmp_path)["train"]
+    episodes = [*split[:2], split[2], next(iter(split[3:]))]
+    for number, episode in enumerate(episodes[:3]):
+        np.testing.assert_array_equal(episode["cam_high"], frames[number])
+        np.testing.assert_array_equal(episode["action"], np.full((3, 14), number))
+    assert not [file for file in psutil.Process().open_files() if file.path.startswith(str(tmp_path))]
+    write_aloha(tmp_path / "episode_3.hdf5", steps=4)
+    with pytest.raises(RldsModError, match=r"episode_3\.hdf5 has changed"):
+        episodes[3]["action"]
+
+
+def test_the_run_says_which_trainers_cannot_read_float64(tmp_path, capsys):
+    convert(write_demos(tmp_path / "doubles.hdf5"))
+    assert "cast_features('*', 'float32')" in capsys.readouterr().out
+    write_aloha(tmp_path / "singles.hdf5")
+    convert(tmp_path / "singles.hdf5")
+    assert "cast_features" not in capsys.readouterr().out
