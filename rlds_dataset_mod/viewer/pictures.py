@@ -18,10 +18,10 @@ from rlds_dataset_mod.mods.builtin.pictures import as_picture
 from rlds_dataset_mod.reports.scan.roles import short_key
 
 
-class Camera:
+class CameraFrames:
     """One picture feature of one episode. `before` is the same camera ahead of the mods."""
 
-    def __init__(self, leaf: Leaf, column: Column, before: Camera | None = None) -> None:
+    def __init__(self, leaf: Leaf, column: Column, before: CameraFrames | None = None) -> None:
         picture = as_picture(leaf)
         assert picture is not None
         self._leaf, self._cells, self._picture, self._before = leaf, column.cells(), picture, before

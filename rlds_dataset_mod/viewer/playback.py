@@ -16,7 +16,7 @@ from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.reports.preview import TracedEpisode, camera_pairs
 from rlds_dataset_mod.reports.scan.measure import open_checked
 from rlds_dataset_mod.reports.scan.roles import Roles, find_roles
-from rlds_dataset_mod.viewer.pictures import Camera
+from rlds_dataset_mod.viewer.pictures import CameraFrames
 from rlds_dataset_mod.viewer.series import episode_metadata, plotted_features
 
 # The one that is playing, and the one before for a quick look back. An episode can be a gigabyte.
@@ -26,9 +26,9 @@ _EPISODES_KEPT = 2
 @dataclass
 class _Opened:
     description: Json = field(default_factory=dict)
-    cameras: list[Camera] = field(default_factory=list)  # The page asks for one by its position here.
+    cameras: list[CameraFrames] = field(default_factory=list)  # The page asks for one by its position here.
 
-    def add_camera(self, camera: Camera) -> Json:
+    def add_camera(self, camera: CameraFrames) -> Json:
         self.cameras.append(camera)
         return {"number": len(self.cameras) - 1, "frames": len(camera), **camera.describe()}
 
@@ -55,7 +55,7 @@ class Playback:
         opened = _Opened()
         with stored.located():
             episode = open_checked(stored, self._source.schema)
-            cameras = {leaf.key: Camera(leaf, episode.column(leaf)) for leaf in self._roles.cameras}
+            cameras = {leaf.key: CameraFrames(leaf, episode.column(leaf)) for leaf in self._roles.cameras}
             opened.description = _describe(episode, self._roles) | {
                 "cameras": list(map(opened.add_camera, cameras.values()))
             }
@@ -67,7 +67,9 @@ class Playback:
                 opened.description["after"] = {"note": str(error), "failed": True}
         return opened
 
-    def _after(self, chain: Chain, stored: StoredEpisode, opened: _Opened, before: dict[str, Camera]) -> Json:
+    def _after(
+        self, chain: Chain, stored: StoredEpisode, opened: _Opened, before: dict[str, CameraFrames]
+    ) -> Json:
         traced = TracedEpisode(chain.input, stored.open(chain.input).store, stored.shard.split, stored.index)
         results = list(chain.run(traced, chain.new_tallies()))
         if not results:
@@ -77,7 +79,7 @@ class Playback:
         cameras = []
         for leaf in roles.cameras:
             origin = origins.get(leaf.key, "")
-            camera = opened.add_camera(Camera(leaf, result.column(leaf), before.get(origin)))
+            camera = opened.add_camera(CameraFrames(leaf, result.column(leaf), before.get(origin)))
             cameras.append(camera | {"origin": origin.removeprefix("steps/")})
         note = f"The mods make {len(results)} episodes of this one; the first is shown." * (len(results) > 1)
         source_steps = _source_steps(result, opened.description["steps"])
