@@ -58,7 +58,10 @@ def sampled_pixels(frame: np.ndarray, channels: int) -> np.ndarray:
 
 
 def _quantiles(columns: np.ndarray) -> np.ndarray:
-    return np.quantile(columns, list(_QUANTILES.values()), axis=1)
+    """As np.quantile along the second axis, whose fixed cost would be most of a short episode's export."""
+    ordered, places = np.sort(columns).T, np.array([*_QUANTILES.values()]) * (columns.shape[1] - 1)
+    below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
+    return below + (above - below) * (places % 1)[:, None]
 
 
 class DatasetStatistics:

@@ -63,7 +63,7 @@ class Clip:
             for packet in self._packets():
                 for frame in decoder.decode(packet):
                     if step < len(self.wanted) and frame.pts == self.wanted[step] and not frame.is_corrupt:
-                        yield converter.reformat(frame, format=pixel_format).to_ndarray()
+                        yield _pixels(converter.reformat(frame, format=pixel_format))
                         step += 1
         except MemoryError:
             raise
@@ -79,6 +79,13 @@ class Clip:
             packet.pts = time
             yield packet
         yield None
+
+
+def _pixels(frame: av.VideoFrame) -> np.ndarray:
+    if frame.format.name != "gray12le":
+        return frame.to_ndarray()
+    # PyAV 14 makes no array of this format.
+    return np.frombuffer(bytes(frame.planes[0]), "<u2").reshape(frame.height, -1)[:, : frame.width]
 
 
 class VideoFile:

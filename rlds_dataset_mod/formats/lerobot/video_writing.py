@@ -27,7 +27,7 @@ MAX_FILE_SECONDS = 1000
 _KEYFRAME_INTERVAL = 2
 # A little better and larger than lerobot's AV1. A constant quantiser follows that more evenly than CRF does,
 # and `stitchable` gives every episode the same headers, so that they can be joined.
-_X264 = "qp=25:ipratio=1.6:chroma-qp-offset=-2:bframes=0:stitchable=1"
+_X264 = "qp=27:ipratio=1.78:chroma-qp-offset=-5:trellis=1:bframes=0:stitchable=1"
 # Each encoder has one thread: the workers fill the cores, and the bytes do not depend on the machine.
 _ENCODERS = {
     "h264": ("libx264", {"preset": "superfast", "tune": "psnr", "x264-params": _X264}),
@@ -102,7 +102,6 @@ class VideoJoiner(ExitStack):
                     av.open(self._scratch.name, "w", options={"movflags": "faststart"})
                 )
                 self._stream = self._output.add_stream_from_template(stream, opaque=True)
-                self._stream.time_base = stream.time_base
             # From the count of frames, since summed durations drift.
             shift = round(self._frames / self._rate / stream.time_base)
             for packet in episode.demux(stream):
