@@ -10,7 +10,8 @@ from PIL import Image
 
 from rlds_dataset_mod.cli.main import main
 from tests.reports.scan.planted import EXPECTED
-from tests.support import F, read_examples, write_dataset
+from tests.storage.buckets import open_bucket
+from tests.support import F, read_examples, run_command, write_dataset
 from tests.viewer.serving import serving
 
 
@@ -175,3 +176,52 @@ def test_a_wrong_table_is_refused(planted, table, tmp_path, capsys, change, mess
     (tmp_path / "wrong.jsonl").write_text(json.dumps(row | change if change else {"split": "train"}))
     assert main(["view", str(planted), f"--scan={tmp_path / 'wrong.jsonl'}", "--port=0"]) == 1
     assert message in capsys.readouterr().err
+
+
+PLUGIN = """
+from rlds_dataset_mod.mod_functions import TFDS_MOD_FUNCTIONS, TfdsModFunction
+
+class Invert(TfdsModFunction):
+    @classmethod
+    def mod_features(cls, features):
+        return features
+
+    @classmethod
+    def mod_dataset(cls, ds):
+        def invert(step):
+            step["observation"]["image"] = 255 - step["observation"]["image"]
+            return step
+
+        return ds.map(lambda episode: {**episode, "steps": episode["steps"].map(invert)})
+
+TFDS_MOD_FUNCTIONS["invert"] = Invert
+"""
+
+
+def test_a_tensorflow_mod_from_a_plugin_plays_as_modify_writes_it(planted, tmp_path):
+    plugin = tmp_path / "inverting.py"
+    plugin.write_text(PLUGIN)
+    written = tmp_path / "written"
+    flags = [f"--plugin={plugin}", "--mods=invert"]
+    run_command("modify", *flags, dataset=planted, target_dir=written, splits="val", n_workers=1)
+    with serving(planted, *flags) as viewer:
+        for index in (1, 0):
+            episode = f"split=val&episode={index}"
+            after = viewer.json(f"/api/episode?{episode}")["after"]
+            shown = frames(viewer, episode, cameras(after)["image"], 0, after["steps"])
+            assert shown == stored_frames(written / "robot" / "1.0.0", index, "image")[:]
+            assert shown[0] != stored_frames(planted, index, "image")[0]
+
+
+def test_a_dataset_in_a_bucket_is_scanned_and_played(planted, viewer, monkeypatch):
+    with open_bucket("s3", monkeypatch) as bucket:
+        bucket.upload(planted, "robot/1.0.0")
+        before = bucket.keys()
+        with serving(f"{bucket.url}/robot/1.0.0") as remote:
+            episode = "split=val&episode=1"
+            camera = cameras(remote.json(f"/api/episode?{episode}"))["image"]
+            assert frames(remote, episode, camera, 2, 9) == stored_frames(planted, 1, "image")[2:9]
+            found = remote.finished_scan()
+        assert bucket.keys() == before
+    assert not found["error"]
+    assert found["summary"]["findings"] == viewer.finished_scan()["summary"]["findings"]
