@@ -50,7 +50,7 @@ def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: 
     end = max(int(np.flatnonzero(moves).max(initial=0)), needed - 1)
     start = end - needed + 1
     repeats = _repeats_by_bytes(cells, sizes)
-    may_be_alike = abs(sizes[start] - sizes[end]) <= _SIZE_CHANGE_OF_ONE_PICTURE * sizes[end]
+    may_be_alike = np.ptp(sizes[start : end + 1]) <= _SIZE_CHANGE_OF_ONE_PICTURE * sizes[end]
     is_settled = repeats[start + 1 : end + 1].all() or not may_be_alike
     if deep or (not is_settled and _look_alike(pixels(start), pixels(end))):
         repeats = _repeats_by_pixels(pixels, len(cells))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ def _length_outliers(episodes: Sequence[EpisodeFacts]) -> Iterator[tuple[Episode
     if len(lengths) < _LEAST_EPISODES_TO_COMPARE:
         return
     # Lengths spread by factors, not by steps.
-    lower, median, upper = np.percentile(lengths, (25, 50, 75)).tolist()
+    lower, median, upper = statistics.quantiles(lengths, method="inclusive")
     factor = max((upper / lower) ** 2, _LEAST_LENGTH_FACTOR)
     for facts in episodes:
         if facts.steps and not lower / factor <= facts.steps <= upper * factor:

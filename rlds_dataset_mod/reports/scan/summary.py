@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-
-import numpy as np
 
 from rlds_dataset_mod.console import counted, format_bytes
 from rlds_dataset_mod.errors import listed
@@ -24,7 +23,7 @@ def summary_lines(episodes: Sequence[EpisodeFacts], comparison: Comparison) -> I
     if lengths := [facts.steps for facts in episodes if facts.steps is not None]:
         yield (
             f"{counted(sum(lengths), 'step')}: the shortest episode has {min(lengths):,}, "
-            f"the median {np.median(lengths):,.0f} and the longest {max(lengths):,}"
+            f"the median {statistics.median(lengths):,.0f} and the longest {max(lengths):,}"
         )
     if outcomes := [facts.success for facts in episodes if facts.success is not None]:
         yield f"{sum(outcomes):,} of {counted(len(outcomes), 'episode')} succeed"
