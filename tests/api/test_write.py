@@ -294,3 +294,11 @@ print(os.getpid())
     assert (ids(folder), ids(folder, "val")) == ([100, 101, 102, 103, 104], [107])
     pids = {example["pid"].int64_list.value[0] for example in read_examples(folder)}
     assert len(pids) == 2 and int(result.stdout.split()[-1]) not in pids
+
+
+def test_a_reward_that_starts_as_whole_numbers_may_later_be_any_fraction(tmp_path):
+    rewards = [[0, 1], [0.1, -1 / 3]]
+    episodes = [{"steps": {"reward": reward}} for reward in rewards]
+    written = write_dataset(episodes, tmp_path, "rewards", n_workers=1).path
+    stored = [[step["reward"] for step in episode["steps"]] for episode in read_episodes(written)]
+    np.testing.assert_array_equal(np.array(stored), np.array(rewards, np.float32), strict=True)

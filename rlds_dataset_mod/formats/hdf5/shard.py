@@ -86,7 +86,9 @@ class Hdf5Shard(Shard):
             with damage_reported(group):
                 episode = read_episode(file, group, self.file_path, self.reading.instruction, features)
         except DataError as error:  # `verify` prints it as it stands.
-            raise DataError(f"{self.location}: {str(error).removeprefix(f'{self.location}: ')}") from None
+            cause = str(error).removeprefix(f"{self.location}: ")
+            place = "" if group in cause or group == "/" else f"{group}: "
+            raise DataError(f"{self.location}: {place}{cause}") from None
         extra = [key_of(path) for path in sorted(episode.recording.keys() - features.keys())]
         if extra := extra + [name for name in episode.unusable if name not in self.reading.unusable]:
             warn(

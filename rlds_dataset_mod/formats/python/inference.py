@@ -28,10 +28,6 @@ _TEXT = {"pythonClassName": "tensorflow_datasets.core.features.text_feature.Text
 _ELEMENTS_WORTH_COMPRESSING = 1024
 _MIN_PICTURE_SIDE, _MIN_GREY_PICTURE_SIDE = 4, 16
 _UINT8, _UINT16, _FLOAT32, _FLOAT64 = map(np.dtype, ("uint8", "uint16", "float32", "float64"))
-_FLOAT64_NOTE = (
-    "RLDS keeps every digit of a float64 only as bytes, which TFDS decodes but the loader of Octo and "
-    "OpenVLA does not. For those trainers, use the mod cast_features('*', 'float32')."
-)
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Feature:
     leaf: Leaf
     remark: str = ""
     is_channels_first: bool = False
-    may_round: bool = False  # The caller chose the dtype.
+    may_round: bool = False  # The dtype was chosen, not taken from the values.
 
 
 @dataclass
@@ -64,8 +60,6 @@ class Inferred:
         for path, feature in self.features.items():
             remarks = "; ".join(filter(None, (origins.get(path), feature.remark)))
             lines.append(f"  {key_of(path):{width}}  {feature.leaf.describe()}  {remarks}".rstrip())
-        if any((f.leaf.dtype, f.leaf.encoding) == (_FLOAT64, "bytes") for f in self.features.values()):
-            lines.append(_FLOAT64_NOTE)
         return "\n".join(lines)
 
 
@@ -98,8 +92,7 @@ def _feature(path: Path, values: Any, settings: Json) -> Feature:
         shape, dtype = _shape_and_dtype(blank.key, values)
         if isinstance(values, PythonNumbers) and path in ((STEPS, "reward"), (STEPS, "discount")):
             # Often 0 or 1 in the first episode and a fraction later. RLDS has float32 here.
-            is_exact = all(value.astype(_FLOAT32) == value for value in values)
-            dtype = _FLOAT32 if is_exact else _FLOAT64
+            settings = {"dtype": _FLOAT32, **settings}
         plain = blank.replace(shape=shape, dtype=settings.get("dtype", dtype))
         is_picture = encoding in IMAGE_ENCODINGS or (encoding is None and _looks_like_picture(plain))
         feature = _raw_picture(plain, settings) if is_picture else _tensor(plain, settings)

@@ -192,7 +192,15 @@ def test_episodes_that_are_kept_hold_no_file_open(tmp_path):
 
 def test_the_run_says_which_trainers_cannot_read_float64(tmp_path, capsys):
     convert(write_demos(tmp_path / "doubles.hdf5"))
-    assert "cast_features('*', 'float32')" in capsys.readouterr().out
+    assert "cast_features('*', 'float32')" in capsys.readouterr().err
     write_aloha(tmp_path / "singles.hdf5")
     convert(tmp_path / "singles.hdf5")
-    assert "cast_features" not in capsys.readouterr().out
+    assert "cast_features" not in capsys.readouterr().err
+
+
+def test_verify_names_the_demo_that_has_no_steps(tmp_path):
+    source = write_demos(tmp_path / "demos.hdf5")
+    with h5py.File(source, "a") as file:
+        file["data/demo_7/actions"] = np.zeros((0, 7))
+    result = run_command("verify", source, n_workers=1)
+    assert "demos.hdf5: /data/demo_7: it has no steps" in result.stdout + result.stderr
