@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rlds_dataset_mod.errors import RldsModError, require_extra
 from rlds_dataset_mod.storage import Location
-from rlds_dataset_mod.tables.rows import Row, read_rows
+from rlds_dataset_mod.tables.rows import IsRecord, Row, read_rows
 from rlds_dataset_mod.tables.text import decode_text, read_file
 
 
@@ -50,8 +50,18 @@ def heading(cell: str | None) -> str:
     return re.sub(r"\W+", "_", (cell or "").rpartition("/")[2].lower()).strip("_")
 
 
-def read_table(file: Location, encoding: str | None = None, cure: str = "save it as UTF-8") -> Table:
-    """Reads CSV, TSV, JSON, JSON Lines or parquet. Errors name the file. `cure` is as in `decode_text`."""
+def read_table(
+    file: Location,
+    encoding: str | None = None,
+    cure: str = "save it as UTF-8",
+    unguards: bool = True,
+    is_record: IsRecord = bool,
+) -> Table:
+    """Reads CSV, TSV, JSON, JSON Lines or parquet. Errors name the file. `cure` is as in `decode_text`.
+
+    `unguards` removes the apostrophes that `write_table` puts before formulas. Where JSON has a lone
+    object that could be one row or a row for each of its names, `is_record` says by the names which it is.
+    """
     data, warning = read_file(file), None
     if is_parquet := file.name.lower().endswith(".parquet"):
         require_extra("pyarrow", "lerobot", f"Reading {file}")
@@ -60,7 +70,7 @@ def read_table(file: Location, encoding: str | None = None, cure: str = "save it
             rows = _parquet_rows(data)
         else:
             text, warning = decode_text(data, encoding, cure)
-            rows = read_rows(text, file.name)
+            rows = read_rows(text, file.name, unguards, is_record)
     except RldsModError as error:
         raise RldsModError(f"{file}: {error}.") from None
     return Table(file, rows, hashlib.sha256(data).hexdigest()[:16], [f"{file}: {warning}."] * bool(warning))

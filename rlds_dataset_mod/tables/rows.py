@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rlds_dataset_mod.errors import RldsModError
@@ -15,8 +15,10 @@ from rlds_dataset_mod.tables.formulas import unguard
 
 _SEPARATORS = "\t;,|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
-_OUTER_NAME = "(outer name)"  # Heads the outer names of {"a": {...}, "b": {...}}.
+OUTER_NAME = "(outer name)"  # Heads the outer names of {"a": {...}, "b": {...}}.
 _JSON_SPACE = re.compile(r"\s*")
+
+IsRecord = Callable[[list[str]], bool]
 
 
 class Row(NamedTuple):
@@ -32,11 +34,15 @@ class Row(NamedTuple):
         return self.cells[position] if position < len(self.cells) else None
 
 
-def read_rows(text: str, name: str) -> list[Row]:
-    """Without blank rows. `name` is the file's; its ending is a hint."""
+def read_rows(text: str, name: str, unguards: bool, is_record: IsRecord) -> list[Row]:
+    """Without blank rows. `name` is the file's; its ending is a hint. See `read_table` for the rest."""
     suffix = name.lower().rpartition(".")[2]
-    is_json = "json" in suffix or (suffix not in ("csv", "tsv") and text.lstrip().startswith(("{", "[")))
-    rows = _json_rows(text, suffix in ("jsonl", "ndjson")) if is_json else _delimited_rows(text)
+    if "json" in suffix or (suffix not in ("csv", "tsv") and text.lstrip().startswith(("{", "["))):
+        rows = _json_rows(text, suffix in ("jsonl", "ndjson"), is_record)
+    else:
+        rows = _delimited_rows(text)
+        if unguards:
+            rows = [Row(row.where, [cell and unguard(cell) for cell in row.cells]) for row in rows]
     return [row for row in rows if row.filled]
 
 
@@ -78,7 +84,7 @@ def _parse(text: str, separator: str, quoting: Any) -> Iterator[Row]:
     start = 1
     try:
         for cells in reader:
-            yield Row(f"line {start}", [unguard(cell.strip()) or None for cell in cells])
+            yield Row(f"line {start}", [cell.strip() or None for cell in cells])
             start = reader.line_num + 1
     except csv.Error as error:
         raise RldsModError(f'line {start} has a misplaced or unclosed " ({error})') from None
@@ -94,14 +100,16 @@ class _Pairs(list):
     """A JSON object's pairs: a dict would hide a name that is given twice."""
 
 
-def _json_rows(text: str, has_one_a_line: bool) -> list[Row]:
+def _json_rows(text: str, has_one_a_line: bool, is_record: IsRecord) -> list[Row]:
     values = list(_json_values(text))
-    is_record = has_one_a_line and all(isinstance(value, _Pairs) for value in values)
-    content: Any = values[0] if len(values) == 1 and not is_record else values
+    content: Any = _unwrapped(values[0], is_record) if len(values) == 1 else values
+    is_flat = isinstance(content, _Pairs) and not any(isinstance(value, list) for _, value in content)
+    if has_one_a_line and is_flat and is_record([name for name, _ in content]):
+        content = [content]
     if isinstance(content, _Pairs):
         if not content or not all(isinstance(value, _Pairs) for _, value in content):
             return [Row(f"entry {n}", _cells(f"entry {n}", pair)) for n, pair in enumerate(content, 1)]
-        content = [_Pairs([(_OUTER_NAME, name), *fields]) for name, fields in content]
+        content = [_Pairs([(OUTER_NAME, name), *fields]) for name, fields in content]
     if not isinstance(content, list) or not all(isinstance(item, list) for item in content):
         raise RldsModError('it should hold {"old": "new", ...}, or a list of pairs or of objects')
     names = list(dict.fromkeys(name for item in content if isinstance(item, _Pairs) for name, _ in item))
@@ -110,6 +118,19 @@ def _json_rows(text: str, has_one_a_line: bool) -> list[Row]:
         cells = list(map(dict(item).get, names)) if isinstance(item, _Pairs) else item
         rows.append(Row(f"entry {number}", _cells(f"entry {number}", cells)))
     return rows
+
+
+def _unwrapped(content: Any, is_record: IsRecord) -> Any:
+    """Exports often wrap their table, as in {"version": 2, "labels": [...]} or {"labels": {...}}."""
+    nested = [value for _, value in content if isinstance(value, list)] if isinstance(content, _Pairs) else []
+    if len(nested) != 1:
+        return content
+    (inner,) = nested
+    if isinstance(inner, _Pairs):
+        is_table = len(content) == 1 and len(inner) > 1 and not is_record([name for name, _ in inner])
+    else:
+        is_table = bool(inner) and all(isinstance(item, list) for item in inner)
+    return _unwrapped(inner, is_record) if is_table else content
 
 
 def _json_values(text: str) -> Iterator[Any]:

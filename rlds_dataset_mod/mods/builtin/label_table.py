@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.tables import Row, Table, heading, read_table
+from rlds_dataset_mod.tables.rows import OUTER_NAME
 
 _LABEL = r"((natural_)?language_)?instructions?|labels?|text|task|language"
 _OLD = rf"(old|original)(_({_LABEL}))?|from|before"
@@ -44,7 +46,14 @@ def read_label_table(
     file: Location, encoding: str | None, match: str | None, key: str | None, column: str | None = None
 ) -> LabelTable:
     """`match`, `key` and `column` are the mod's parameters, which may head the columns."""
-    table = read_table(file, encoding, 'save it as UTF-8, or name its encoding, as in encoding="gbk"')
+    given = heading(match), heading(key), heading(column)
+
+    def is_record(names: list[str]) -> bool:
+        known = _known_headings(names, given)
+        return len(known) > 1 or heading(column) in known
+
+    cure = 'save it as UTF-8, or name its encoding, as in encoding="gbk"'
+    table = read_table(file, encoding, cure, unguards=False, is_record=is_record)
     try:
         return _label_table(table, heading(match), heading(key), column)
     except RldsModError as error:
@@ -78,7 +87,8 @@ def _label_table(table: Table, match: str, key: str, column: str | None) -> Labe
             warnings.append(f"ignoring {listed(row.where for row in above)}, above the header")
             above = []
     labels = _labels([*above, *body], columns)
-    if blank := [row.where for row in body if row.cell(columns.label) is None]:
+    unlabelled = (row for row in body if row.cell(columns.label) is None)
+    if blank := [row.where for row in unlabelled if not (row.cell(columns.lookup) or "").startswith("#")]:
         warnings.append(f"ignoring {counted(len(blank), 'row')} without a new label: {listed(blank, 5)}")
     only_above = labels.keys() - _labels(body, columns).keys() if above else set()
     if not labels:
@@ -111,14 +121,18 @@ def _header(rows: list[Row], match: str, key: str, column: str) -> Row | None:
     """A header in unknown words stays among the rows, where it matches nothing and is reported."""
     is_first = True
     for row in rows[:_MAX_TITLE_ROWS]:
-        names = filter(None, map(heading, row.cells))
-        known = [name for name in names if name in (match, key, column) or _KNOWN_HEADING.fullmatch(name)]
+        known = _known_headings(row.cells, (match, key, column))
         # One known word is enough in the first full row, unless that could be a pair of texts.
         starts_as_header = is_first and known and row.filled > (1 if known[0] == match else 2)
         if row.is_header or len(known) > 1 or starts_as_header or column in known:
             return row
         is_first = is_first and row.filled < 2
     return None
+
+
+def _known_headings(cells: Iterable[str | None], given: tuple[str, ...]) -> list[str]:
+    names = filter(None, map(heading, cells))
+    return [name for name in names if name in given or _KNOWN_HEADING.fullmatch(name)]
 
 
 def _first_two_columns(rows: list[Row]) -> _Columns:
@@ -130,8 +144,11 @@ def _first_two_columns(rows: list[Row]) -> _Columns:
 def _named_columns(header: Row, body: list[Row], match: str, key: str, column: str | None) -> _Columns:
     names = list(map(heading, header.cells))
     used = [p for p, name in enumerate(names) if name or any(row.cell(p) is not None for row in body)]
-    # pandas writes its row numbers as a first column without a name.
-    if len(used) > 2 and not names[used[0]] and all((row.cell(used[0]) or "").isdecimal() for row in body):
+    # pandas writes its row numbers as a first column without a name, or as the outer names in JSON.
+    is_unnamed = len(used) > 2 and (
+        not names[used[0]] or (header.cells[used[0]] == OUTER_NAME and not (match and column))
+    )
+    if is_unnamed and all((row.cell(used[0]) or "").isdecimal() for row in body):
         del used[0]
     if len(used) < 2:
         raise _no_rows()

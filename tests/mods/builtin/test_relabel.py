@@ -118,7 +118,7 @@ def test_the_columns_are_named_and_only_real_changes_count(robot, modify, table,
     assert "relabelled 1 episode; 1 had the new text already" in printed.out and "Warning" not in printed.err
 
 
-@pytest.mark.parametrize("ids", [["Lab+5d05+2023"], ["7", "8"]])
+@pytest.mark.parametrize("ids", [["Lab+5d05+2023", "Lab+5d05+2024"], ["7", "8"]])
 def test_a_column_of_nested_json_as_droid_has_it(table, ids):
     fields = ["language_instruction1", "language_instruction2", "language_instruction3"]
     file = locate(
@@ -170,6 +170,10 @@ FORMS = {
     "object.json": json.dumps(LABELS),
     "pairs.json": json.dumps(list(LABELS.items())),
     "records.json": json.dumps(RECORDS),
+    "wrapped_records.json": json.dumps({"version": 1, "rows": RECORDS}),
+    "wrapped.json": json.dumps({"labels": LABELS}),
+    "one_line.jsonl": json.dumps(LABELS),
+    "pandas.json": json.dumps({n: {"was": a, "is": b} for n, (a, b) in enumerate(LABELS.items())}),
     "nested.json": json.dumps({old: {"instruction": new} for old, new in LABELS.items()}),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)),
 }
@@ -179,6 +183,16 @@ FORMS = {
 def test_files_as_people_save_them(table, name):
     read = read_label_table(locate(table(FORMS[name], name)), None, None, None)
     assert (read.labels, read.warnings) == (LABELS, [])
+
+
+def test_a_label_keeps_its_apostrophe_and_a_comment_is_no_blank_label(table):
+    read = read_label_table(locate(table("old,new\n# checked\nturn,'-90 degrees'\n")), None, None, None)
+    assert (read.labels, read.warnings) == ({"turn": "'-90 degrees'"}, [])
+
+
+def test_json_lines_with_a_single_record(table):
+    file = locate(table('{"old": "a", "new": "b"}\n', "a.jsonl"))
+    assert read_label_table(file, None, None, None).labels == {"a": "b"}
 
 
 def test_guesses_and_blank_labels_are_announced(table):
@@ -201,7 +215,6 @@ def test_guesses_and_blank_labels_are_announced(table):
         ("a.xlsx", b"PK\x03\x04", "save the sheet as CSV"),
         ("a.json", '{"a": "b", "a": "c"}', "entry 1 and entry 2"),
         ("a.json", '{"a": ["b", "c"]}', "where one text is needed"),
-        ("a.json", '{"version": 1, "rows": [["a", "b"]]}', "entry 2 holds a list"),
         ("a.json", '{"a": "b",', "not valid JSON"),
     ],
 )
