@@ -67,10 +67,14 @@ def write_droid(data_dir):
         values = {name: {key: random.random(n) for key, n in part.items()} for name, part in widths.items()}
         return values | {"action": random.random(7), "language_instruction": ""}
 
+    def path(n):
+        folder = f"LAB/{'failure' if n % 2 else 'success'}/2023-05-04/Thu_May__4_13:41:{33 + n}_2023"
+        return f"/nfs/r2d2/r2d2-data-full/{folder}/trajectory.h5"
+
     episodes = [
         {
             "steps": [step() for _ in range(STEPS)],
-            "episode_metadata": {"file_path": f"lab/{'failure' if n % 2 else 'success'}/{n}/trajectory.h5"},
+            "episode_metadata": {"file_path": path(n)},
         }
         for n in range(4)
     ]
