@@ -27,6 +27,8 @@ def split_terms(texts: Iterable[str]) -> list[tuple[str, str | None]]:
 def slices_in(texts: Iterable[str]) -> list[str]:
     """The terms that limit a split, in one spelling and order."""
     terms = split_terms(texts)
+    if ("all", None) in terms:
+        return []
     return sorted({f"{name}[{bounds}]" for name, bounds in terms if bounds and (name, None) not in terms})
 
 
@@ -73,7 +75,9 @@ def _positions(bounds: str, shard_lengths: Sequence[int]) -> tuple[int, int]:
 
     def position(number: str) -> int:
         if "%" in units:
-            return round(float(number) * total / 100)  # Halves go to the even number, as in TFDS.
+            rounded = round(float(number) * total / 100)  # Halves go to the even number, as in TFDS.
+            # TFDS forgets the sign of a share that rounds to 0, and reads all of 7 episodes for [-5%:].
+            return total if float(number) < 0 and not rounded else rounded
         return sum(shard_lengths[: int(number)]) if units else int(number)
 
     return position(match[1]) if match[1] else 0, position(match[3]) if match[3] else total

@@ -22,7 +22,7 @@ def numbered(tmp_path_factory):
 def test_slices_name_the_episodes_that_tfds_reads(numbered):
     source, splits = open_source(numbered), tfds.builder_from_directory(str(numbered)).info.splits
     bounds = {
-        "%": ["", 0, 1, 3, 5, 12.5, 25, 50, 99, 100, -1, -5, -33],
+        "%": ["", 0, 1, 3, 5, 12.5, 25, 50, 99, 100, -1, -2, -5, -33],
         "": ["", 0, 1, 6, 7, -1, -7, 13, 51],
         "shard": ["", 1, 3, -1, 4],
     }
@@ -34,6 +34,8 @@ def test_slices_name_the_episodes_that_tfds_reads(numbered):
     ]
     for split, selector in itertools.product(splits, selectors):
         text = f"{split}[{selector}]"
+        if "-1%" in selector or (split == "val" and ("-2%" in selector or "-5%" in selector)):
+            continue  # They round to 0.
         try:
             (resolved,) = tfds.core.ReadInstruction.from_spec(text).to_absolute(splits)
             expected = list(range(splits[split].num_examples))[resolved.from_ : resolved.to]
@@ -44,6 +46,19 @@ def test_slices_name_the_episodes_that_tfds_reads(numbered):
         else:
             with pytest.raises(RldsModError, match=r"holds none|reaches past"):
                 select_episodes(source, Console(), [text])
+
+
+def test_a_share_from_the_end_that_rounds_to_nothing_is_not_the_whole_split(numbered):
+    source = open_source(numbered)
+    with pytest.raises(RldsModError, match="holds none of the 7 episodes"):
+        select_episodes(source, Console(), ["val[-5%:]"])
+    assert select_episodes(source, Console(), ["val[:-5%]"]).indexes("val") == list(range(7))
+
+
+def test_all_with_a_slice_is_not_the_job_of_the_slice(numbered, modify, tmp_path):
+    modify(numbered, None, splits="train[:4],val", target_dir=tmp_path)
+    with pytest.raises(RldsModError, match="slices: was"):
+        modify(numbered, None, splits="train[:4],all", target_dir=tmp_path)
 
 
 def test_slices_are_written_and_are_part_of_the_job(numbered, modify, tmp_path):
