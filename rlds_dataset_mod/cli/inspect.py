@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -67,7 +68,7 @@ def _lines(report: Json, schema: Schema) -> Iterator[str]:
     yield from _table(_tree(schema, report["features"], (), ""))
     if provenance := report["provenance"]:
         yield "\nHistory, oldest first"
-        yield from map(_conversion, [*provenance["history"], provenance])
+        yield from _history([*provenance["history"], provenance], "  ")
     else:
         yield "\nNo history: this tool did not write the dataset."
 
@@ -91,20 +92,39 @@ def _as_stored(feature: Json) -> str:
     return text and repr(text if len(text) <= _EXAMPLE_CHARACTERS else f"{text[:half]}...{text[-half:]}")
 
 
-def _conversion(provenance: Json) -> str:
+def _history(conversions: list[Json], indent: str) -> Iterator[str]:
+    for provenance in conversions:
+        yield indent + _headline(provenance)
+        # The mods of a merge begin with each source's own.
+        mods = map(_call, provenance["mods"])
+        merged = provenance["source"].get("merged", [])
+        own_mods = merged and (provenance["job"]["source"].get("own_mods") or [0] * len(merged))
+        for member, count in zip(merged, own_mods, strict=True):
+            spans = [f"{split} {a:,} to {b - 1:,}" for split, (a, b) in member["indexes"].items() if a < b]
+            yield f"{indent}  {member['label']} ({member['path']}): {listed(spans)}"
+            yield from _history(member["history"], indent + "    ")
+            yield from (f"{indent}    then {mod}" for mod in itertools.islice(mods, count))
+        yield from (f"{indent}  {mod}" for mod in mods)
+
+
+def _headline(provenance: Json) -> str:
     source, splits = provenance["source"], provenance["splits"].values()
     read, written, skipped = (
         sum(s[key] for s in splits) for key in ("episodes_in", "episodes_out", "skipped")
     )
-    origin = f"of {read:,} in {source['name']} ({source['path']})" if "name" in source else "from a generator"
-    lines = [
-        f"  {provenance['tool']['name']} {provenance['tool']['version']} wrote "
-        f"{counted(written, 'episode')} {origin}" + (f", skipping {skipped:,} as damaged" if skipped else "")
-    ]
-    for mod in provenance["mods"]:
-        given = (f"{name}={value!r}" for name, value in mod["parameters"].items() if value is not None)
-        lines.append(f"    {mod['name']}({', '.join(given)})")
-    return "\n".join(lines)
+    if "merged" in source:
+        origin = f"of {read:,} in a merge of {counted(len(source['merged']), 'dataset')}"
+    elif "name" in source:
+        origin = f"of {read:,} in {source['name']} ({source['path']})"
+    else:
+        origin = "from a generator"
+    tool, damage = provenance["tool"], f", skipping {skipped:,} as damaged" if skipped else ""
+    return f"{tool['name']} {tool['version']} wrote {counted(written, 'episode')} {origin}{damage}"
+
+
+def _call(mod: Json) -> str:
+    given = (f"{name}={value!r}" for name, value in mod["parameters"].items() if value is not None)
+    return f"{mod['name']}({', '.join(given)})"
 
 
 def _table(rows: Iterator[list[str]]) -> Iterator[str]:
