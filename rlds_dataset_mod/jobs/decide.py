@@ -90,7 +90,12 @@ class Decider:
         for position, item in enumerate(filters):
             item.mod._decision.verdicts = self._judge(item, position, splits)
             outcome += item.mod._decision.verdicts.values()
-        recipe, shuffled = self.recipe, {}
+        damaged = frozenset(
+            (name, index)
+            for name, split in splits.items()
+            for index in split.indexes[split.rows["is_damaged"]].tolist()
+        )
+        recipe, shuffled = dataclasses.replace(self.recipe, known_damage=damaged), {}
         if options.val_by:
             outcome.append(self._hold_out(len(filters), splits[TRAIN]))
             recipe = dataclasses.replace(recipe, holdout=Holdout(marked=outcome[-1]))

@@ -80,6 +80,13 @@ class MergeRecipe(ModRecipe):
         return cast(MergedChain, self.chain).chain_of(shard)
 
 
+def _full_keys(source_key: str | None) -> list[str]:
+    """Where `Schema.add` may put the key: "observation/day" is a step feature, and "day" is not."""
+    if source_key is None:
+        return []
+    return [source_key, f"steps/{source_key}"] if "/" in source_key else [source_key]
+
+
 class _StoreSourceName(EpisodeMod):
     _depends_on_image_sizes = False
 
@@ -88,7 +95,8 @@ class _StoreSourceName(EpisodeMod):
 
     def prepare(self, schema: Schema) -> Schema:
         self._leaf = None
-        if (stored := schema.leaves.get(self._key)) and stored.is_text and not stored.shape:
+        stored = (schema.leaves.get(key) for key in _full_keys(self._key))
+        if any(leaf and leaf.is_text and not leaf.shape for leaf in stored):
             self._notes.append(f"{self._key} is there already, and keeps its values.")
             return schema
         added = schema.add(self._key, (), "string", doc="The dataset that the episode was merged from.")
@@ -154,7 +162,7 @@ def _steps_of_members(
     """Each member's own mods, then its name, so that the shared mods can read that, and then those."""
     key, edges = source.settings.source_key, [0, *itertools.accumulate(source.settings.own_mods)]
     shared = [
-        with_attributes(item, DropDuplicates, _ignored_key=key, _with_image_edits=edges[-1] > 0)
+        with_attributes(item, DropDuplicates, _ignored_keys=_full_keys(key), _with_image_edits=edges[-1] > 0)
         for item in fitted_to_splits(chosen[edges[-1] :], source, splits)
     ]
     steps: list[list[_Step]] = []

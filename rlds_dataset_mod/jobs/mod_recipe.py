@@ -26,6 +26,8 @@ class ModRecipe:
     chain: Chain
     holdout: Holdout
     skips_damage: bool
+    # The splits and indexes at which a first pass found damage, perhaps in a column that is only copied now.
+    known_damage: frozenset[tuple[str, int]] = frozenset()
 
     def chain_for(self, shard: Shard) -> Chain:
         return self.chain
@@ -66,6 +68,8 @@ class ModRecipe:
     def _convert_one(
         self, stored: StoredEpisode, receipt: Receipt, totals: list[Tally], encode: Encode, must_check: bool
     ) -> list[Any]:
+        if (stored.shard.split, stored.index) in self.known_damage:
+            _checked(stored.open(self.chain_for(stored.shard).input))
         # Counted apart, so that an episode that turns out to be damaged leaves no trace in the totals.
         tallies = self.chain.new_tallies()
         results = self.chain.run(stored.open(self.chain.input), tallies)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class DropDuplicates(DecidingFilter):
     """Keeps the first of equal episodes, those of `train` first. It compares the steps, or else `keys`."""
 
     # A merge sets these: its sources differ in their stored names, and may have edited images differently.
-    _ignored_key: str | None = None
+    _ignored_keys: Collection[str] = ()
     _with_image_edits = False
 
     def __init__(self, keys: Keys | None = None) -> None:
@@ -70,8 +70,7 @@ class DropDuplicates(DecidingFilter):
 
     def prepare(self, schema: Schema) -> Schema:
         if self._patterns is None:
-            ignored = schema.find(self._ignored_key) if self._ignored_key else []
-            self._leaves = [leaf for leaf in compared_leaves(schema) if leaf not in ignored]
+            self._leaves = [leaf for leaf in compared_leaves(schema) if leaf.key not in self._ignored_keys]
             return schema
         for pattern in self._patterns:
             if not schema.find(pattern):
