@@ -133,8 +133,9 @@ def _cell(item: Any, leaf: Leaf, step: int | None) -> Cell:
 def _is_whole_column(leaf: Leaf, values: Any) -> bool:
     return (
         isinstance(values, np.ndarray)
-        and values.dtype == leaf.dtype != STRING
+        and values.dtype == leaf.dtype
         and fits_shape(values.shape, (leaf.levels[0].length, *leaf.shape))
+        and (leaf.dtype != STRING or all(type(item) is bytes for item in values.flat))
     )
 
 

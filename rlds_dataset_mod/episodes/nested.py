@@ -17,7 +17,7 @@ from rlds_dataset_mod.episodes.leaf import Leaf, Path
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, listed
 
-_STEPS_A_BATCH = 16
+STEPS_A_BATCH = 16
 
 # Given a feature and one value of it, returns what to keep in the value's place: itself, or a Cell.
 Substitute = Callable[[Leaf, Any], Any]
@@ -92,9 +92,9 @@ def _to_numpy(
         for splits in reversed([splits.numpy() for splits in value.nested_row_splits]):
             rows = [rows[start:end] for start, end in itertools.pairwise(splits)]
         value = rows
-    elif hasattr(value, "element_spec") and _has_fixed_shapes(value.element_spec):
+    elif hasattr(value, "element_spec") and has_fixed_shapes(value.element_spec):
         # Fetching steps from tf.data one at a time costs a millisecond each.
-        value = (row for batch in value.batch(_STEPS_A_BATCH) for row in _rows(batch))
+        value = (row for batch in value.batch(STEPS_A_BATCH) for row in rows_of(batch))
     elif hasattr(value, "numpy"):
         value = value.numpy()
     is_plain = isinstance(value, np.ndarray | bytes | str) or not isinstance(value, Iterable)
@@ -104,16 +104,16 @@ def _to_numpy(
     return arrived(path, value) if is_plain else [_to_numpy(item, path, names, arrived) for item in value]
 
 
-def _has_fixed_shapes(spec: Any) -> bool:
+def has_fixed_shapes(spec: Any) -> bool:
     if isinstance(spec, Mapping):
-        return bool(spec) and all(map(_has_fixed_shapes, spec.values()))
+        return bool(spec) and all(map(has_fixed_shapes, spec.values()))
     return type(spec).__name__ == "TensorSpec" and spec.shape.is_fully_defined()
 
 
-def _rows(batch: Any) -> list[Any]:
+def rows_of(batch: Any) -> list[Any]:
     if not isinstance(batch, Mapping):
         return list(batch.numpy())
-    return [dict(zip(batch, row, strict=True)) for row in zip(*map(_rows, batch.values()), strict=True)]
+    return [dict(zip(batch, row, strict=True)) for row in zip(*map(rows_of, batch.values()), strict=True)]
 
 
 def _pick(value: Any, path: Path) -> Any:

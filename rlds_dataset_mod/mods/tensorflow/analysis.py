@@ -60,7 +60,7 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
         because = f"its mod_dataset uses {across} on episodes"
     elif doubt and setting is None and not follows_first_release:
         because = f"its mod_dataset {doubt} (if each episode is independent, set SEQUENTIAL = False)"
-    plan = DatasetModPlan(whole_split_because=because)
+    plan = DatasetModPlan(whole_split_because=because, may_keep_state=bool(doubt))
 
     if follows_first_release:
         obstacle = "the job was begun that way"

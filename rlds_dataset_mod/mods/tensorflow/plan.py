@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 class DatasetModPlan:
     # Why the mod must get each split as one dataset; empty if one episode at a time gives the same result.
     whole_split_because: str = ""
+    # If so, and it gets one episode at a time all the same, it must start afresh for each.
+    may_keep_state: bool = False
     # The keys of the input that it only passes along, and the keys of the output at which they arrive.
     passed_inputs: frozenset[str] = frozenset()
     passed_outputs: frozenset[str] = frozenset()

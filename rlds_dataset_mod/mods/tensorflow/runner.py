@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch
@@ -22,6 +21,7 @@ from rlds_dataset_mod.errors import ModError
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.tensorflow.originals import Originals
 from rlds_dataset_mod.mods.tensorflow.plan import DatasetModPlan
+from rlds_dataset_mod.mods.tensorflow.reading import RepeatedReader, for_reading
 from rlds_dataset_mod.mods.tensorflow.stand_ins import Numbers, packed, unpacked, with_scalars
 from rlds_dataset_mod.mods.tensorflow.tf_data import (
     Arrays,
@@ -31,10 +31,6 @@ from rlds_dataset_mod.mods.tensorflow.tf_data import (
     to_dataset,
 )
 
-# Optimising the graph again for every episode costs more than it saves.
-_UNOPTIMISED = tf.data.Options()
-_UNOPTIMISED.autotune.enabled = False
-_UNOPTIMISED.experimental_optimization.apply_default_optimizations = False
 # In a stream, a decoded frame that comes out unchanged keeps its bytes if it is from one of this many.
 _REMEMBERED_EPISODES = 16
 
@@ -56,7 +52,7 @@ class EpisodeRunner:
         self._index, self._was_fed = 0, False
         fed = schema if plan.needs_true_shapes else with_scalars(schema, plan.passed_inputs)
         dataset = call_mod_dataset(mod, fed, single_episode(fed, self._feed), lambda: self._index)
-        self._dataset = dataset.with_options(_UNOPTIMISED)
+        self._reader = RepeatedReader(dataset)
 
     def _feed(self) -> Arrays:
         self._was_fed = True
@@ -72,7 +68,8 @@ class EpisodeRunner:
         self._pending |= {key: (stand_in(leaves[key]),) for key in plan.passed_inputs}
         self._index, self._was_fed = episode.index, False
         try:
-            results = [self._read(element, episode, originals, numbers) for element in self._dataset]
+            elements = self._reader.read(afresh=plan.may_keep_state)
+            results = [self._read(element, episode, originals, numbers) for element in elements]
         finally:
             self._pending = {}
         if results and not self._was_fed:
@@ -160,7 +157,7 @@ class SplitRunner:
             if count is not None:
                 # For len(ds). With assert_cardinality, damage would make ignore_errors loop for ever.
                 source = source.concatenate(to_dataset(fed, list).repeat()).take(count)
-            elements = iter(call_mod_dataset(self.mod, fed, source).with_options(_UNOPTIMISED))
+            elements = iter(for_reading(call_mod_dataset(self.mod, fed, source)))
         for position in itertools.count():
             with blame(f"mod {self.label}, at its episode {position} of split {split}"):
                 if (element := next(elements, None)) is None:
