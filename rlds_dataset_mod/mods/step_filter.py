@@ -12,6 +12,7 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.mods.builtin.vectors import as_numbers, cast, holds_numbers
 from rlds_dataset_mod.mods.contract import DROPPED_STEPS, NumpyMod, Tally
 
 _TERMINAL_STEPS, _REWARDED_STEPS = "terminal steps", "rewarded steps"
@@ -93,7 +94,7 @@ def _numbers_under(episode: Episode, name: str) -> list[Leaf]:
     return [
         leaf
         for leaf in episode.schema.leaves_under(("steps", name))
-        if leaf.is_numeric and len(leaf.levels) == 1 and all(leaf.shape) and episode.holds(leaf)
+        if holds_numbers(leaf) and len(leaf.levels) == 1 and all(leaf.shape) and episode.holds(leaf)
     ]
 
 
@@ -105,12 +106,12 @@ def _carried_rewards(episode: Episode, mask: np.ndarray, tally: Tally) -> list[C
     receivers = np.maximum(mask.cumsum() - 1, 0)  # For each step, a position among the kept ones.
     is_lost, columns = np.zeros_like(mask), []
     for leaf in _numbers_under(episode, "reward"):
-        values = np.asarray(episode.column(leaf).flat_values())
+        values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
         lost = _nonzero_steps(values) & ~mask
         if lost.any():
             totals = values[mask]
             np.add.at(totals, receivers[lost], values[lost])
-            columns.append(Column(leaf, totals))
+            columns.append(Column(leaf, cast(totals, leaf)))
             is_lost |= lost
     tally[_REWARDED_STEPS] += int(is_lost.sum())
     return columns
@@ -119,12 +120,12 @@ def _carried_rewards(episode: Episode, mask: np.ndarray, tally: Tally) -> list[C
 def _carried_terminal(episode: Episode, mask: np.ndarray, tally: Tally) -> list[Column]:
     columns = []
     for leaf in _numbers_under(episode, "is_terminal"):
-        values = np.asarray(episode.column(leaf).flat_values())
+        values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
         if lost := int(_nonzero_steps(values)[~mask].sum()):
             tally[_TERMINAL_STEPS] += lost
             flags = values[mask]
             flags[-1] = 1
-            columns.append(Column(leaf, flags))
+            columns.append(Column(leaf, cast(flags, leaf)))
     return columns
 
 

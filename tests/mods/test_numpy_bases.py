@@ -196,6 +196,11 @@ def test_a_step_filter_warns_of_what_it_loses_or_carries_it(rewarded, tmp_path, 
     assert lost == ([] if carries else [True])
 
 
+def test_a_bfloat16_reward_is_carried(rewarded, modify):
+    output = modify(rewarded, "cast_features('reward', 'bfloat16'), trim_steps(last=1, carry=True)")
+    assert column(read_episodes(output)[0], "reward") == [1, 2, 4, 8 + 16]
+
+
 def test_a_feature_moves_into_a_dict_of_its_own_name(robot, modify):
     mods = [
         "rename_feature(old='action', new='action/x'), rename_feature(old='steps/action', new='action/x')",

@@ -22,7 +22,13 @@ from rlds_dataset_mod.mods.loading.ownership import is_library, module_of
 from rlds_dataset_mod.mods.loading.reach import names_used, reached_from
 
 _ABSENT = object()
-_ITERATORS = (itertools.count, itertools.cycle, type(iter([])), type(iter(())), type(iter(range(0))))
+_ITERATORS: tuple[type, ...] = (
+    itertools.count,
+    itertools.cycle,
+    type(iter([])),
+    type(iter(())),
+    type(iter(range(0))),
+)
 
 
 @contextmanager

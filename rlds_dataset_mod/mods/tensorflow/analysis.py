@@ -47,14 +47,14 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
     setting = getattr(mod, "SEQUENTIAL", None)
     large = [leaf for leaf in schema.leaves.values() if _is_large(leaf)]
     started = time.monotonic()
+    trace: _Trace | None
     try:
         trace = _trace(mod, schema)
-    except _CannotInspect as error:
-        trace, across, doubt = None, None, str(error)
-    else:
         graphs = [trace.graph, *trace.inner_graphs]
         across = next(filter(None, (graph.operation_across_episodes() for graph in graphs)), None)
         doubt = next(filter(None, (graph.possible_state() for graph in graphs)), "")
+    except _CannotInspect as error:
+        trace, across, doubt = None, None, str(error)
     because = "it sets SEQUENTIAL" if setting else ""
     if across:
         because = f"its mod_dataset uses {across} on episodes"

@@ -180,7 +180,7 @@ def _restorer(candidates: Sequence[Originals]) -> Substitute:
     return restore
 
 
-def _texts(result: Episode, leaf: Leaf) -> list[bytes]:
+def _texts(result: Episode, leaf: Leaf) -> list[Any]:
     return list(result.column(result.schema.leaves[leaf.key]).flat_values())
 
 
