@@ -93,6 +93,11 @@ def plan_rewrite(
         source, console, options.splits, options.max_episodes, options.allow_missing_shards
     )
     holdout = plan_holdout(selection, options)
+    if options.seed and not (options.val_fraction or options.shuffle):
+        console.warn(
+            "--seed has no effect without --shuffle or --val_fraction. "
+            "A mod takes a seed of its own, as in limit_episodes(10, seed=1)."
+        )
 
     # Before any of the mods' code runs, which may change what their classes hold.
     identity = job_identity(source, selection, [mod.identity() for mod in chosen], plugins, options)

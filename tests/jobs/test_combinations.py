@@ -13,7 +13,7 @@ import tensorflow as tf
 from rlds_dataset_mod import RldsModError, merge_datasets
 from rlds_dataset_mod.cli.main import main
 from tests.jobs.tasks import read_csv, write_tasks
-from tests.support import F, ids, read_records, shard_paths, write_dataset, write_records
+from tests.support import F, ids, read_examples, read_records, shard_paths, write_dataset, write_records
 
 Item = collections.namedtuple("Item", "id task like")
 DAYS = [
@@ -168,3 +168,48 @@ def test_inspect_shows_the_sources_of_a_merge_with_their_history(days, tmp_path,
         "      then limit_episodes(count=3)",
         "    filter_length(min_steps=1)",
     ]
+
+
+@pytest.mark.parametrize("separator", ",;|")
+def test_a_listed_text_is_not_cut_at_a_separator(tmp_path, separator):
+    tasks = ["lift", f"lift{separator} then wait", "push"]
+    source = write_tasks(tmp_path / "data", {"train": list(enumerate(tasks))})
+    file = tmp_path / "tasks.csv"
+    mods = f'filter_episodes("task", file="{file}")'
+    file.write_text(f"task\n{tasks[1]}\npush\n")
+    with pytest.raises(RldsModError, match=r"line 2 has several columns.* with quotes"):
+        merge([source], tmp_path / "out", mods)
+    file.write_text(f'task\n"{tasks[1]}"\npush\n')
+    assert ids(merge([source], tmp_path / "out", mods)) == [1, 2]
+    file.write_text(",task\n0,push\n")
+    with pytest.raises(RldsModError, match="--overwrite"):
+        merge([source], tmp_path / "out", mods)
+    assert ids(merge([source], tmp_path / "out", mods, overwrite=True)) == [2]
+
+
+def test_choices_that_had_no_effect_are_said(days, tmp_path, capsys):
+    assert ids(merge(days, tmp_path, "select_episodes([1, 20])", splits="train[:5]", seed=3)) == [2]
+    printed = capsys.readouterr()
+    assert "kept 1 of the 2 listed episodes" in printed.out
+    assert "--seed has no effect" in printed.err
+
+
+def test_idle_steps_are_found_in_bfloat16(tmp_path):
+    features = {"steps": F.Dataset({"action": F.Tensor(shape=(2,), dtype=np.float32), "t": np.int64})}
+    steps = [{"action": np.float32([move, 1]), "t": t} for t, move in enumerate([0.5, 0, -0.25])]
+    source = write_dataset(tmp_path / "data", features, {"train": [{"steps": steps}]})
+    output = merge([source], tmp_path / "out", 'cast_features("action", "bfloat16"), drop_idle_steps')
+    assert read_examples(output)[0]["steps/t"].int64_list.value == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "mod",
+    [
+        'cast_features([], "float32")',
+        'normalize([], "s.json", "min_max")',
+        f'concat_features(["action", {2**64}], "x")',
+    ],
+)
+def test_keys_that_cannot_be_meant_are_refused(days, tmp_path, mod):
+    with pytest.raises(RldsModError, match=r"keys is empty|keys must fit 64 bits"):
+        merge(days, tmp_path, mod)

@@ -27,6 +27,8 @@ class CastFeatures(EpisodeMod):
 
     def __init__(self, keys: Keys, dtype: Dtype) -> None:
         self._patterns, self._dtype = as_patterns(keys), to_dtype(dtype)
+        if not self._patterns:
+            raise ValueError("keys is empty")
 
     def prepare(self, schema: Schema) -> Schema:
         chosen = {leaf.key: leaf for pattern in self._patterns for leaf in self._named(schema, pattern)}

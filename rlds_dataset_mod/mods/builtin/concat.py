@@ -33,6 +33,8 @@ class ConcatFeatures(EpisodeMod):
         self._new, self._drop = new, drop
         if not any(isinstance(key, str) for key in self._keys):
             raise ValueError("keys must name at least one feature")
+        if any(isinstance(key, int) and abs(key) >= 2**63 for key in self._keys):
+            raise ValueError("a whole number in keys must fit 64 bits")
 
     def prepare(self, schema: Schema) -> Schema:
         self._parts = [find_elements(schema, key) if isinstance(key, str) else key for key in self._keys]

@@ -47,7 +47,8 @@ def read_values(file: Location, key: str) -> tuple[list[str], list[str]]:
     if not file.name.lower().endswith(_TABLE_SUFFIXES):  # Instructions hold commas and quotes.
         return [line for line in read_text(file).split("\n") if line.strip()], []
     table = _read_list_or_table(file)
-    rows = _column(table, key, f"one column, or a column headed {heading(key)}")
+    expected = f"one column, or a column headed {heading(key)}, with quotes around a text that holds , ; or |"
+    rows = _column(table, key, expected)
     return [row.cells[0] for row in rows if row.cells[0] is not None], table.warnings
 
 
@@ -66,12 +67,15 @@ def _read_list_or_table(file: Location) -> Table:
 
 
 def _column(table: Table, name: str, expected: str) -> list[Row]:
-    if (rows := table.columns(name)) is not None:
-        return rows
-    for row in table.rows:
-        if any(cell is not None for cell in row.cells[1:]):
-            raise RldsModError(f"{table.file}: {row.where} has several columns. The file needs {expected}.")
-    return [row for row in table.rows if not row.is_header]
+    header = table.header(name)
+    if header is None or len(header.cells) == 1:
+        for row in table.rows:
+            if any(cell is not None for cell in row.cells[1:]):
+                raise RldsModError(
+                    f"{table.file}: {row.where} has several columns. The file needs {expected}."
+                )
+    rows = table.columns(name)
+    return [row for row in table.rows if not row.is_header] if rows is None else rows
 
 
 def _index(file: Location, row: Row, cell: str | None) -> int:

@@ -57,6 +57,8 @@ class Normalize(EpisodeMod):
         section: Literal["action", "proprio"] | None = None,
     ) -> None:
         self._keys, self._scaling_method, self._dims, self._section = as_patterns(keys), method, dims, section
+        if not self._keys:
+            raise ValueError("keys is empty")
         # Read here and only here, so that workers need no file and all of them see the same numbers.
         self._file = locate(stats)
         data = read_file(self._file)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 
 from rlds_dataset_mod.console import counted
@@ -13,6 +14,8 @@ from rlds_dataset_mod.mods.builtin.lists import IndexList, read_indexes
 from rlds_dataset_mod.mods.deciding import SourceSplits, SplitAwareFilter
 from rlds_dataset_mod.storage import locate
 from rlds_dataset_mod.storage.json_files import digest
+
+_FOUND = "found"
 
 
 class SelectEpisodes(SplitAwareFilter):
@@ -85,4 +88,14 @@ class SelectEpisodes(SplitAwareFilter):
         if self._split not in (None, episode.split):
             return True
         indexes = self._by_split.get(episode.split) or self._by_split.get(None) or set()
+        episode.count(_FOUND, episode.index in indexes)
         return (episode.index in indexes) != self._invert
+
+    def final_report(self, counts: Counter[str]) -> list[str]:
+        wanted = sum(map(len, self._by_split.values()))
+        if self._invert or counts[_FOUND] >= wanted:
+            return []
+        return [
+            f"kept {counts[_FOUND]:,} of the {counted(wanted, 'listed episode')}; the others were not read, "
+            "were damaged, or were dropped by an earlier mod"
+        ]

@@ -8,6 +8,7 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import StepFilter
+from rlds_dataset_mod.mods.builtin.vectors import as_numbers, is_float
 
 
 class DropIdleSteps(StepFilter):
@@ -23,14 +24,15 @@ class DropIdleSteps(StepFilter):
     def prepare(self, schema: Schema) -> Schema:
         leaf = self._leaf = schema.leaf(self._key)
         is_vector = len(leaf.shape) == 1 and (leaf.shape[0] or 0) >= 2
-        if not (leaf.per_step and len(leaf.levels) == 1 and leaf.is_numeric and is_vector):
+        has_numbers = leaf.is_numeric or is_float(leaf.dtype)
+        if not (leaf.per_step and len(leaf.levels) == 1 and has_numbers and is_vector):
             raise RldsModError(
                 f"{leaf.key} is {leaf.describe()}; it needs one vector a step, ending with the gripper."
             )
         return schema
 
     def keep_steps(self, episode: Episode) -> np.ndarray:
-        actions = episode[self._leaf.key]
+        actions = as_numbers(episode[self._leaf.key])
         idle = np.linalg.norm(actions[:, :-1].astype(np.float64), axis=1) < self._threshold
         idle[1:] &= actions[1:, -1] == actions[:-1, -1]
         return ~idle
