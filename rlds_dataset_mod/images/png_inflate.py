@@ -30,7 +30,7 @@ def inflated_png(data: bytes | memoryview, scanline_bytes: int) -> bytes | None:
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         scanlines = memoryview(inflater.decompress(stream, scanline_bytes + 1))
-    except isal_zlib.error:
+    except isal_zlib.error:  # type: ignore[misc]  # Its stub declares an instance.
         return None
     if len(scanlines) != scanline_bytes or not inflater.eof or inflater.unused_data:
         return None
