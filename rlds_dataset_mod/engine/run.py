@@ -152,9 +152,10 @@ class _Run:
             if unsound := {task.number % self.count for task in others if task.number not in receipts}:
                 if summary := self._published_by_another():
                     return summary
-                self.console.warn(
-                    f"work of --job_index {listed(sorted(unsound), 20)} is damaged or out of date. "
-                    "Run it again."
+                raise RldsModError(
+                    f"{job.target} is not published, because the work of --job_index "
+                    f"{listed(sorted(unsound), 20)} is damaged or out of date. This job's work is kept: "
+                    "run those again."
                 )
             finished = set(receipts)
         if waiting_for := sorted({task.number % self.count for task in tasks if task.number not in finished}):

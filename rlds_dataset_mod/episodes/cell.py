@@ -52,16 +52,6 @@ class Cell:
     def edited(self, edit: Edit) -> Cell:
         return Cell(self.stored, self.leaf, self.step, self.shape, (*self.edits, edit))
 
-    def replacing(self, old: Cell) -> Cell:
-        if not isinstance(self.stored, np.ndarray) or isinstance(old.stored, np.ndarray):
-            return self
-        try:
-            if np.array_equal(old.value(), self.stored):
-                return old
-            return Cell(self.stored, self.leaf.replace(encoding=read_header(old.stored).format), self.step)
-        except DataError:  # A mod may well replace a frame because it is damaged.
-            return self
-
     def value(self) -> np.ndarray:
         try:
             value = self._decode()

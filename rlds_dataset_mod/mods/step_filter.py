@@ -11,8 +11,8 @@ from rlds_dataset_mod.episodes.column import Column, FeatureMismatch
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import as_numbers, cast, holds_numbers
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.mods.builtin.vectors import as_numbers, cast, holds_numbers
 from rlds_dataset_mod.mods.contract import DROPPED_STEPS, NumpyMod, Tally
 
 _TERMINAL_STEPS, _REWARDED_STEPS = "terminal steps", "rewarded steps"

@@ -9,7 +9,8 @@ from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.sampling import sample_episodes
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.images.sheet import Group, draw_sheet
-from rlds_dataset_mod.reports.frames import camera_name, cameras, episode_name, frame_tile
+from rlds_dataset_mod.mods.builtin.pictures import cameras
+from rlds_dataset_mod.reports.frames import camera_name, episode_name, frame_tile
 from rlds_dataset_mod.reports.output_file import output_file
 from rlds_dataset_mod.storage import PathLike
 

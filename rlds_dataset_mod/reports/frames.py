@@ -7,19 +7,11 @@ import numpy as np
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.images.decode import read_header
 from rlds_dataset_mod.images.display import Range, colour_to_rgb, depth_range, depth_to_rgb, mask_to_rgb
 from rlds_dataset_mod.images.sheet import Tile, thumbnail
-from rlds_dataset_mod.mods.builtin.pictures import as_picture, looks_like_picture
-
-
-def cameras(schema: Schema) -> list[Leaf]:
-    """Colour first, then depth and masks."""
-    found = [(as_picture(leaf), leaf) for leaf in schema.leaves.values() if looks_like_picture(leaf)]
-    roles = {leaf.key: picture.role for picture, leaf in found if picture}
-    return sorted((leaf for _, leaf in found), key=lambda leaf: (roles[leaf.key], leaf.key))
+from rlds_dataset_mod.mods.builtin.pictures import as_picture
 
 
 def camera_name(leaf: Leaf) -> str:

@@ -15,8 +15,9 @@ from rlds_dataset_mod.errors import DataError, ModError
 from rlds_dataset_mod.formats.source import Shard
 from rlds_dataset_mod.formats.tfds.example_store import ExampleStore, serialize
 from rlds_dataset_mod.images.sheet import Group, Tile
+from rlds_dataset_mod.mods.builtin.pictures import cameras
 from rlds_dataset_mod.mods.chain import Chain
-from rlds_dataset_mod.reports.frames import camera_name, cameras, episode_name, frame_tile
+from rlds_dataset_mod.reports.frames import camera_name, episode_name, frame_tile
 
 _EPISODES = 3
 

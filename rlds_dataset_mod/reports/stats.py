@@ -19,12 +19,12 @@ from rlds_dataset_mod.engine.receipt import Receipt
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.episodes.schema import Schema, is_glob
+from rlds_dataset_mod.episodes.vectors import is_vector, read_matrix, width
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.jobs.mod_recipe import ModRecipe
 from rlds_dataset_mod.jobs.modify import load_plugins, plan_rewrite
 from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
-from rlds_dataset_mod.mods.builtin.vectors import is_vector, read_matrix, width
 from rlds_dataset_mod.mods.loading.choice import Mods, choose_mods
 from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_run
 from rlds_dataset_mod.reports.statistics import SpooledRows, zero_statistics

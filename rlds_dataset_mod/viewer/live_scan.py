@@ -12,10 +12,10 @@ import numpy as np
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.episodes.leaf import Json
+from rlds_dataset_mod.episodes.vectors import width
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.sampling import scattered
 from rlds_dataset_mod.formats.source import Source
-from rlds_dataset_mod.mods.builtin.vectors import width
 from rlds_dataset_mod.reports.scan.compare import Comparison, compare_facts
 from rlds_dataset_mod.reports.scan.measure import EpisodeFacts, EpisodeMeasurer
 from rlds_dataset_mod.reports.scan.roles import Roles, dimensions, short_key

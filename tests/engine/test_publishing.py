@@ -293,3 +293,12 @@ def test_an_empty_folder_does_not_take_the_place_of_the_old_dataset(convert, out
     with pytest.raises(RldsModError, match="already holds a different dataset"):
         convert()
     assert folder_bytes(output) == old
+
+
+def test_the_last_job_fails_if_anothers_work_is_damaged(convert, output):
+    convert(num_jobs=2, job_index=0)
+    next(output.parent.glob(".*/parts/*")).write_bytes(b"")
+    with pytest.raises(RldsModError, match="--job_index 0 is damaged"):
+        convert(num_jobs=2, job_index=1)
+    assert convert(num_jobs=2, job_index=0).status == "converted"
+    assert ids(output) == KEPT

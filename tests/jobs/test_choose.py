@@ -229,7 +229,8 @@ def test_work_done_under_another_decision_is_not_published(copied, tmp_path, req
     assert run("resumed", num_jobs=2, job_index=0).status == "waiting"
     records = read_records(copied)
     write_records(shard_paths(copied)[0], records[20:])  # Now the untouched last shard holds copies.
-    assert run("resumed", num_jobs=2, job_index=1).status == "waiting"
+    with pytest.raises(RldsModError, match="--job_index 0 is damaged or out of date"):
+        run("resumed", num_jobs=2, job_index=1)
     assert folder_bytes(run("resumed").path) == folder_bytes(run("fresh").path)
 
 

@@ -121,5 +121,8 @@ def _cast(values: np.ndarray, feature: Feature) -> np.ndarray:
         else:
             changed = ((cast.astype(values.dtype) != values) | (cast != values)) & (cast == cast)
     if changed.any():
-        raise DataError(f"{problem}, which cannot hold {values[changed].flat[0]}")
+        raise DataError(
+            f"{problem}, which cannot hold {values[changed].flat[0]} "
+            "(write_dataset takes another dtype in features=)"
+        )
     return cast

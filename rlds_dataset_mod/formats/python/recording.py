@@ -172,6 +172,8 @@ def _convert(value: Any, path: Path) -> np.ndarray:
         if len({(item.shape, item.dtype == STRING) for item in items}) > 1:
             raise ValueError("its items differ in shape or kind, so they make no array")
         return np.stack(items)
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ValueError("it has masked values, which a dataset cannot hold; fill them first")
     array = np.array(np.asarray(value), order="C")
     if array.dtype.kind in "biuf" and array.itemsize <= 8:
         return array.astype(array.dtype.newbyteorder("="), copy=False)

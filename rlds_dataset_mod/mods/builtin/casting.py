@@ -11,9 +11,9 @@ from rlds_dataset_mod.episodes.column import Column, step_numbers
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf, to_dtype
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import cast, encoding_for, holds_numbers, is_float
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.mods.bases import EpisodeMod, Keys, as_patterns
-from rlds_dataset_mod.mods.builtin.vectors import cast, encoding_for, holds_numbers, is_float
 
 Dtype = Literal[
     "float16", "bfloat16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "bool"

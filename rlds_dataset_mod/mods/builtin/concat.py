@@ -9,9 +9,7 @@ import numpy as np
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import BFLOAT16, Leaf, Node, dtype_name
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.mods.bases import EpisodeMod
-from rlds_dataset_mod.mods.builtin.vectors import (
+from rlds_dataset_mod.episodes.vectors import (
     Elements,
     as_numbers,
     cast,
@@ -21,6 +19,8 @@ from rlds_dataset_mod.mods.builtin.vectors import (
     width,
     write_matrix,
 )
+from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.mods.bases import EpisodeMod
 
 
 class ConcatFeatures(EpisodeMod):

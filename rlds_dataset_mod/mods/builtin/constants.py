@@ -11,9 +11,9 @@ from rlds_dataset_mod.episodes.column import Column, conform
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import STRING
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import cast
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import EpisodeMod
-from rlds_dataset_mod.mods.builtin.vectors import cast
 
 _DTYPES = {"b": np.bool_, "i": np.int64, "f": np.float32, "U": STRING}
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.mods.bases import StepFilter
-from rlds_dataset_mod.mods.builtin.vectors import (
+from rlds_dataset_mod.episodes.vectors import (
     Dims,
     find_elements,
     find_vector,
@@ -17,6 +15,8 @@ from rlds_dataset_mod.mods.builtin.vectors import (
     width,
     write_matrix,
 )
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.mods.bases import StepFilter
 from rlds_dataset_mod.mods.contract import Tally
 
 

@@ -65,6 +65,9 @@ def _success_leaf(schema: Schema) -> Leaf:
 class FilterEpisodes(_MetadataFilter):
     """Keeps episodes whose `key` meets every condition given; `step` says which steps of a step key must."""
 
+    # Set on an instance only when there is a list, since a subclass's stored identity covers its attributes.
+    _list: ValueList | None = None
+
     def __init__(
         self,
         key: str,
@@ -81,7 +84,8 @@ class FilterEpisodes(_MetadataFilter):
             raise ValueError("give at least one of equals, matches, min, max, one_of and file")
         if one_of is not None and file is not None:
             raise ValueError("give either one_of or file")
-        self._list = ValueList.of(one_of, file, key)
+        if values := ValueList.of(one_of, file, key):
+            self._list = values
         if self._list and not self._list.entries and not invert:
             raise ValueError(f"{file or 'one_of'} lists no value")
         if min is not None and max is not None and min > max:

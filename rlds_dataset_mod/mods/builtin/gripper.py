@@ -10,8 +10,8 @@ import numpy as np
 from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import find_vector, indexes_in, read_matrix, width, write_matrix
 from rlds_dataset_mod.mods.bases import EpisodeMod
-from rlds_dataset_mod.mods.builtin.vectors import find_vector, indexes_in, read_matrix, width, write_matrix
 
 # OpenVLA's thresholds.
 _OPEN_ABOVE, _CLOSED_BELOW, _COMMAND_ABOVE = 0.95, 0.05, 0.1

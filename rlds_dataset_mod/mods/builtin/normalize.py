@@ -12,9 +12,7 @@ import numpy as np
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.mods.bases import EpisodeMod, Keys, as_patterns
-from rlds_dataset_mod.mods.builtin.vectors import (
+from rlds_dataset_mod.episodes.vectors import (
     Dims,
     find_vector,
     indexes_in,
@@ -22,6 +20,8 @@ from rlds_dataset_mod.mods.builtin.vectors import (
     width,
     write_matrix,
 )
+from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.mods.bases import EpisodeMod, Keys, as_patterns
 from rlds_dataset_mod.storage import locate
 from rlds_dataset_mod.tables.text import read_file
 

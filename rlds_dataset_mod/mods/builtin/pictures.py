@@ -108,6 +108,13 @@ def is_text_map(value: object) -> bool:
     )
 
 
+def cameras(schema: Schema) -> list[Leaf]:
+    """Colour first, then depth and masks."""
+    found = [(as_picture(leaf), leaf) for leaf in schema.leaves.values() if looks_like_picture(leaf)]
+    roles = {leaf.key: picture.role for picture, leaf in found if picture}
+    return sorted((leaf for _, leaf in found), key=lambda leaf: (roles[leaf.key], leaf.key))
+
+
 class PictureMod(ValueMod):
     """Acts on the features that `keys` names, or else on every observation that looks like a picture."""
 

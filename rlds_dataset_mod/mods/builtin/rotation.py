@@ -9,10 +9,10 @@ import numpy as np
 from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import find_vector, read_matrix, width, write_matrix
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import EpisodeMod
 from rlds_dataset_mod.mods.builtin.rotation_forms import rotation_form
-from rlds_dataset_mod.mods.builtin.vectors import find_vector, read_matrix, width, write_matrix
 
 _IMPLAUSIBLE = "implausible"
 _LENGTH_TOLERANCE = 0.05

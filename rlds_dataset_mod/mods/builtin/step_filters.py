@@ -6,9 +6,9 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import as_numbers, is_float
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import StepFilter
-from rlds_dataset_mod.mods.builtin.vectors import as_numbers, is_float
 
 
 class DropIdleSteps(StepFilter):

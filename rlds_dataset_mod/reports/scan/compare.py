@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlds_dataset_mod.console import counted
-from rlds_dataset_mod.mods.builtin.vectors import width
+from rlds_dataset_mod.episodes.vectors import width
 from rlds_dataset_mod.reports.scan.findings import FINDING_NAMES, Finding
 from rlds_dataset_mod.reports.scan.measure import EpisodeFacts
 from rlds_dataset_mod.reports.scan.roles import Roles, dimensions, short_key

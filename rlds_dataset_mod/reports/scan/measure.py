@@ -16,10 +16,10 @@ from rlds_dataset_mod.episodes.digest import episode_digest
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import BFLOAT16
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import as_numbers, is_float
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
-from rlds_dataset_mod.mods.builtin.vectors import as_numbers, is_float
 from rlds_dataset_mod.reports.scan.camera_checks import camera_findings, frame_sizes
 from rlds_dataset_mod.reports.scan.findings import Finding
 from rlds_dataset_mod.reports.scan.motion import idle_steps, state_moves

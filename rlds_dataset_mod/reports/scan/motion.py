@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.mods.builtin.vectors import is_float, width
+from rlds_dataset_mod.episodes.vectors import is_float, width
 from rlds_dataset_mod.reports.scan.roles import dimensions
 
 _ACTION_TOLERANCE = 1e-4  # The default of drop_idle_steps.

@@ -12,10 +12,9 @@ import numpy as np
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.vectors import is_vector, read_matrix, width
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
-from rlds_dataset_mod.mods.builtin.vectors import is_vector, read_matrix, width
-from rlds_dataset_mod.reports.frames import cameras
+from rlds_dataset_mod.mods.builtin.pictures import cameras, looks_like_picture
 
 # Anything wider is an embedding or a sensor's raw output.
 _MAX_VECTOR_WIDTH = 128

@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 
 from rlds_dataset_mod import RldsModError, modify_dataset
 from rlds_dataset_mod.episodes.leaf import BFLOAT16, Leaf
+from rlds_dataset_mod.episodes.vectors import cast
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.mods.builtin.rotation_forms import rotation_form
-from rlds_dataset_mod.mods.builtin.vectors import cast
 from tests.support import F, read_episodes, read_examples, write_dataset
 
 GRIPPERS = [[0.5, 1, 0.7, 0.05, 0, 0.95, 0.3, 0.6], [0, -1, 0.1, 1, 0], [0.05], []]

@@ -1,4 +1,4 @@
-"""What the mods for actions and state share: a step feature as a matrix with one row for each step."""
+"""A numeric step feature, such as the action, as a matrix with one row for each step."""
 
 from __future__ import annotations
 
