@@ -16,6 +16,7 @@ from rlds_dataset_mod.mods.loading.choice import ChosenMod
 from rlds_dataset_mod.mods.loading.ownership import is_ours
 from rlds_dataset_mod.mods.loading.state import state_restored
 from rlds_dataset_mod.mods.loading.table import replaces_built_in
+from rlds_dataset_mod.mods.ordering import filters_first
 from rlds_dataset_mod.mods.stages import SlowStage, Stage, make_stage
 
 
@@ -33,6 +34,8 @@ class Chain:
         self.is_sequential = any(stage.sequential_because for stage in self.stages)
         for stage in self.stages:
             stage.may_keep_state = self.is_sequential
+        # Each stage with its position, in the order of running. A sequential chain is also run in parts.
+        self._order = list(enumerate(self.stages)) if self.is_sequential else filters_first(self.stages)
 
     def announce(self, console: Console) -> None:
         slow = [stage for stage in self.stages if isinstance(stage, SlowStage)]
@@ -62,9 +65,9 @@ class Chain:
         if start == (len(self.stages) if stop is None else stop):
             yield episode
             return
-        stage = self.stages[start]
+        position, stage = self._order[start]
         with blame(f"mod {stage.name}"):
-            results = stage.run(episode, tallies[start])
+            results = stage.run(episode, tallies[position])
         for result in results:
             yield from self.run(result, tallies, start + 1, stop)
 

@@ -169,6 +169,14 @@ class NumpyMod(TfdsModFunction):
         """What to warn of at the end, given the tally of the whole job."""
         return list(self.final_warnings(_own_counts(tally)))
 
+    def _keys_read(self) -> set[str] | None:
+        """For a filter that keeps no state and changes nothing, all that its verdict depends on."""
+        return None
+
+    def _keys_written(self) -> set[str] | None:
+        """For a mod that keeps no state and drops nothing, all that it changes."""
+        return None
+
     def _method(self) -> str | None:
         """A name for the way it works, where that gives other bytes than release 0.1.0 did."""
         return None

@@ -46,12 +46,18 @@ class FastStage:
     def is_filter(self) -> bool:
         return isinstance(self.mod, EpisodeFilter | StepFilter)
 
+    @cached_property
+    def _is_users_filter(self) -> bool:
+        return self.is_filter and not is_ours(type(self.mod))
+
     @property
     def sequential_because(self) -> str:
         return "it sets SEQUENTIAL" if self.mod.SEQUENTIAL else ""
 
     def run(self, episode: Episode, tally: Tally) -> list[Episode]:
-        with _watched(self, self.mod._ready() if self.is_filter else None):
+        if not self._is_users_filter:
+            return [episode] if self.mod._run(episode, tally) else []
+        with _watched(self, self.mod._ready()):
             return [episode] if self.mod._run(episode, tally) else []
 
     def report(self, tally: Tally) -> list[str]:

@@ -21,6 +21,10 @@ from rlds_dataset_mod.mods.seeded import draw
 
 class _MetadataFilter(EpisodeFilter):
     _depends_on_image_sizes = False
+    _leaf: Leaf
+
+    def _keys_read(self) -> set[str]:
+        return {self._leaf.key} if hasattr(self, "_leaf") else set()
 
 
 class FilterSuccess(_MetadataFilter):

@@ -69,6 +69,9 @@ class GeometryMod(PictureMod):
                 self._notes.append(f"{camera.key} does not change, so neither does {matrix.key}")
         return output
 
+    def _keys_written(self) -> set[str]:
+        return super()._keys_written() | {matrix.key for _, matrix in self._followers}
+
     def _process(self, episode: Episode, tally: Tally) -> bool:
         for camera, matrix in self._followers:
             episode.put(matrix, self._moved(episode.column(matrix), episode.column(camera)))

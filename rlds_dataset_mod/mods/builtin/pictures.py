@@ -153,6 +153,9 @@ class PictureMod(ValueMod):
     def _has_planar_form(self, leaf: Leaf) -> bool:
         return False
 
+    def _keys_written(self) -> set[str]:
+        return {leaf.key for leaf, _ in self._targets}
+
     def _edit(self, leaf: Leaf, output: Leaf) -> Edit:
         edit = super()._edit(leaf, output)
         if not is_ours(self.apply):  # A subclass's own hook sees RGB, on one thread unless it says otherwise.
