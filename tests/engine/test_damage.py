@@ -145,9 +145,21 @@ def test_damage_is_skipped_on_the_slow_path_too(robot_copy, tmp_path):
     class Identity:
         mod_features = mod_dataset = staticmethod(lambda value: value)
 
+    class ReadsImages(Identity):
+        @staticmethod
+        def mod_dataset(ds):
+            def is_lit(step):
+                return tf.reduce_max(step["observation"]["image"]) > 0
+
+            return ds.map(lambda episode: {**episode, "steps": episode["steps"].filter(is_lit)})
+
     replace_value(robot_copy, "steps/observation/image", b"")
-    summary = modify_dataset(robot_copy, target_dir=tmp_path, mods=[Identity], on_error="skip", n_workers=1)
-    assert (summary.episodes_out, summary.episodes_skipped) == (14, 1)
+    # An image that is only passed along is not decoded, as on the fast path.
+    for mod, counts in ((ReadsImages, (14, 1)), (Identity, (15, 0))):
+        summary = modify_dataset(
+            robot_copy, None, tmp_path / mod.__name__, [mod], on_error="skip", n_workers=1
+        )
+        assert (summary.episodes_out, summary.episodes_skipped) == counts
 
 
 def test_a_record_that_is_no_example(robot_copy, modify):
