@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlds_dataset_mod.console import Console, warnings_sent_to
@@ -17,10 +20,10 @@ if TYPE_CHECKING:
 def run_or_try(plan: Callable[[Console], Job], options: Options) -> Summary:
     """Runs the job, or only a sample of it for `dry_run`.
 
-    NumPy and the rest are imported after the workers have started, so `plan` should import what it needs.
+    `plan` should import what it needs itself: workers start soonest if NumPy is not imported before this.
     """
     console = Console(options.quiet)
-    with workers_started_early(options, "rlds_dataset_mod.engine.task", "rlds_dataset_mod.jobs.mod_recipe"):
+    with workers_started_early(options, *_modules_for_workers(options)):
         from rlds_dataset_mod.engine.run import run_job
         from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_run
 
@@ -41,3 +44,13 @@ def run_or_try(plan: Callable[[Console], Job], options: Options) -> Summary:
 
                 list_dropped_without_writing(job, options, console)
             return summary
+
+
+def _modules_for_workers(options: Options) -> list[str]:
+    """A guess, which changes only how soon the work begins."""
+    modules = ["rlds_dataset_mod.engine.run", "rlds_dataset_mod.jobs.modify"]
+    for plugin in options.plugin:
+        with suppress(OSError):  # Planning reports it.
+            if re.search(rb"import tensorflow\b|def mod_dataset", Path(plugin).expanduser().read_bytes()):
+                return [*modules, "tensorflow"]
+    return modules

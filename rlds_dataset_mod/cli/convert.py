@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.api.convert import convert_dataset
+    from rlds_dataset_mod.engine.workers import allow_forking
 
+    allow_forking()
     settings = {option.name: getattr(arguments, option.name) for option in fields(FormatOptions)}
     convert_dataset(arguments.source, **settings, **flag_values(arguments))
     return 0

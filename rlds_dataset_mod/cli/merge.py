@@ -23,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.api.merge import merge_datasets
+    from rlds_dataset_mod.engine.workers import allow_forking
 
+    allow_forking()
     names = ("keep_common", "source_key", "instruction", "bgr_jpeg")
     settings = {name: getattr(arguments, name) for name in names}
     merge_datasets(arguments.sources, **settings, **flag_values(arguments))

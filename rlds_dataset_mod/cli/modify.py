@@ -14,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: Any) -> int:
     from rlds_dataset_mod.api.modify import modify_dataset
+    from rlds_dataset_mod.engine.workers import allow_forking
 
+    allow_forking()
     modify_dataset(**flag_values(arguments))
     return 0

@@ -11,11 +11,14 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 from rlds_dataset_mod.engine.events import events_sent_to
+from rlds_dataset_mod.engine.forking import ForkedProcess
 from rlds_dataset_mod.errors import RldsModError, out_of_memory
 
 # Defaults only. The workers already fill the cores, and they share any GPU.
@@ -54,7 +57,8 @@ class Worker:
     Its replies are ("event", event), ("done", result) and ("failed", error).
     """
 
-    def __init__(self, device: str | None = None) -> None:
+    def __init__(self, device: str | None = None, forked_beside: Sequence[Worker] | None = None) -> None:
+        """With `forked_beside`, which are all the other workers, it is a fork of this process."""
         self.device = device
         self.position: int | None = None  # Of its task.
         self.has_work, self.threads = False, 1
@@ -66,19 +70,25 @@ class Worker:
         os.set_blocking(self._start_error, False)
         descriptors = (theirs.fileno(), control, start_error)
         visible = {} if device is None else {"CUDA_VISIBLE_DEVICES": device}
+        environment = {**WORKER_ENVIRONMENT, **os.environ, **visible}
+        ours.setblocking(True)
+        self.connection = Connection(ours.detach())
+        self.process: subprocess.Popen | ForkedProcess
         try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, *map(str, descriptors), *map(str, sys.path)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                env={**WORKER_ENVIRONMENT, **os.environ, **visible},
-            )
+            if forked_beside is None:
+                self.process = subprocess.Popen(
+                    [sys.executable, "-c", _BOOTSTRAP, *map(str, descriptors), *map(str, sys.path)],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=descriptors,
+                    env=environment,
+                )
+            else:
+                held = [end for w in (self, *forked_beside) for end in (w.connection.fileno(), w._control)]
+                self.process = ForkedProcess(partial(serve, *descriptors[:2]), environment, held)
         finally:
             theirs.close()
             os.close(control)
             os.close(start_error)
-        ours.setblocking(True)
-        self.connection = Connection(ours.detach())
 
     def send(self, *message: Any) -> None:
         with suppress(OSError):  # receive() notices a dead worker.
@@ -110,7 +120,7 @@ class Worker:
             return (errors.read(4096) or b"").decode(errors="replace")
 
     def describe_exit(self) -> str:
-        code = self.process.returncode
+        code = self.process.returncode or 0
         return f"exit code {code}" + (
             f", {signal.Signals(-code).name}" if -code in set(signal.Signals) else ""
         )

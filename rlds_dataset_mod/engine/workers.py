@@ -16,8 +16,9 @@ from typing import TypeVar
 
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.events import Event, events_sent_to
+from rlds_dataset_mod.engine.forking import prepare_to_fork
 from rlds_dataset_mod.engine.options import Options
-from rlds_dataset_mod.engine.worker import Worker
+from rlds_dataset_mod.engine.worker import WORKER_ENVIRONMENT, Worker
 from rlds_dataset_mod.errors import RldsModError
 
 T = TypeVar("T")
@@ -31,18 +32,27 @@ _MAX_EARLY_WORKERS = 16
 class _EarlyWorkers(threading.local):
     def __init__(self) -> None:
         self.idle: list[Worker] = []
+        self.may_fork = False
 
 
 _early = _EarlyWorkers()
 
 
+def allow_forking() -> None:
+    """For a command line. A program that calls this package may hold things that a fork must not inherit."""
+    _early.may_fork = True
+
+
 @contextmanager
 def workers_started_early(options: Options, *modules: str) -> Iterator[None]:
-    """Has workers import `modules` while this process imports and plans; the block's first run takes them."""
+    """Gets workers ready with `modules` while this process plans; the block's first run takes them."""
     try:
         if options.executor == "local" and options.local_workers > 1 and not options.dry_run:
+            # A library might claim a GPU as it loads, before a forked worker could be given its own.
+            forks = _early.may_fork and not options.devices and prepare_to_fork(modules, WORKER_ENVIRONMENT)
             for _ in range(min(options.local_workers, _MAX_EARLY_WORKERS)):
-                _early.idle.append(Worker(_least_used(options.devices, _early.idle)))
+                device = _least_used(options.devices, _early.idle)
+                _early.idle.append(Worker(device, _early.idle if forks else None))
             import_in_early_workers(*modules)
         yield
     finally:

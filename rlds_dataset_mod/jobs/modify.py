@@ -68,8 +68,6 @@ def load_plugins(target_dir: PathLike | None, options: Options) -> list[Plugin]:
     if options.executor == "ray":
         require_extra("ray", "ray", "--executor=ray")
     plugins = [Plugin.read(path) for path in options.plugin]
-    if any(b"import tensorflow" in plugin.source for plugin in plugins):
-        import_in_early_workers("tensorflow")
     for plugin in plugins:
         plugin.load()
     return plugins

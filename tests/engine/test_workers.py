@@ -11,7 +11,7 @@ import pytest
 from rlds_dataset_mod import RldsModError, modify_dataset
 from rlds_dataset_mod.engine import cores
 from rlds_dataset_mod.engine.workers import run_tasks
-from tests.support import ids
+from tests.support import ids, run_command
 
 PLUGIN = """
 import os, warnings
@@ -27,7 +27,15 @@ class Starve(EpisodeFilter):
     def keep(self, episode):
         return bool(bytearray(1 << 60))
 
-TFDS_MOD_FUNCTIONS.update(warn=Warn, starve=Starve)
+class Draw(EpisodeFilter):
+    def setup(self):
+        import numpy as np
+        print("worker", np.random.random(), os.environ["OMP_NUM_THREADS"])
+
+    def keep(self, episode):
+        return True
+
+TFDS_MOD_FUNCTIONS.update(warn=Warn, starve=Starve, draw=Draw)
 """
 
 
@@ -71,6 +79,17 @@ def test_modules_in_the_working_directory_do_not_reach_workers(robot, tmp_path):
     command = [Path(sys.executable).with_name("rlds-mod"), "modify", f"--dataset={robot}", "--target_dir=out"]
     subprocess.run([*command, "--mods=add_episode_id", "--n_workers=2"], cwd=tmp_path, check=True)
     assert ids(tmp_path / "out" / "robot" / "1.0.0") == list(range(12))
+
+
+@pytest.mark.compat
+def test_the_workers_of_a_command_draw_different_random_numbers(robot, tmp_path, plugin, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    result = run_command(
+        "modify", dataset=robot, target_dir=tmp_path, mods="draw", plugin=plugin, n_workers=2
+    )
+    lines = [line.split()[1:] for line in result.stdout.splitlines() if line.startswith("worker")]
+    draws, threads = map(set, zip(*lines, strict=True))
+    assert (len(draws), threads) == (2, {"1"})
 
 
 def test_a_worker_that_cannot_start_says_why(tmp_path, monkeypatch):
