@@ -30,7 +30,8 @@ class Starve(EpisodeFilter):
 class Draw(EpisodeFilter):
     def setup(self):
         import numpy as np
-        print("worker", np.random.random(), os.environ["OMP_NUM_THREADS"])
+        # One write, so that two workers' lines cannot mix.
+        os.write(1, f"worker {np.random.random()} {os.environ['OMP_NUM_THREADS']}".encode() + bytes([10]))
 
     def keep(self, episode):
         return True
