@@ -75,6 +75,10 @@ class Shard(ABC):
         (stored,) = self.read(number, number + 1)
         return stored
 
+    def first_unchecked(self) -> StoredEpisode | None:
+        """Its first episode, if that is large and parts of it can be read alone. Damage goes unnoticed."""
+        return None
+
     def files(self) -> Mapping[Location, int | None]:
         """The files that reading needs, with their sizes."""
         return {self.location: self.size}

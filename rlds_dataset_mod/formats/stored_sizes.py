@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import numpy as np
 
-from rlds_dataset_mod.episodes.leaf import fits_shape
+from rlds_dataset_mod.episodes.leaf import Leaf, fits_shape
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.sampling import scattered
-from rlds_dataset_mod.formats.source import Shard, Source
+from rlds_dataset_mod.formats.source import Shard, Source, StoredEpisode
 from rlds_dataset_mod.images.decode import read_header
 
 _EPISODES_TO_CONFIRM = 16
 # A larger side is a corrupt header, not a camera.
 _MAX_PLAUSIBLE_SIDE = 8192
+
+_Sizes = defaultdict[str, set[tuple[int, int]]]  # The heights and widths found under each key.
 
 
 def with_stored_sizes(source: Source, shards: Iterable[Shard], warn: Callable[[str], None]) -> Schema:
@@ -28,25 +31,17 @@ def with_stored_sizes(source: Source, shards: Iterable[Shard], warn: Callable[[s
     images = [
         leaf for leaf in schema.leaves.values() if leaf.kind == "image" and leaf.shape[:2] != (None, None)
     ]
-    sizes: dict[str, set[tuple[int, int]]] = {leaf.key: set() for leaf in images}
-    wrong = []
     counts = [(shard, shard.episodes) for shard in shards if shard.episodes]
-    places = itertools.chain(((shard, 0) for shard, _ in counts[:1]), scattered(counts))
-    for _, (shard, number) in zip(range(_EPISODES_TO_CONFIRM if images else 0), places, strict=False):
+    if not (images and counts) or _is_confirmed_by(counts[0][0].first_unchecked(), schema, images):
+        return schema
+    sizes: _Sizes = defaultdict(set)
+    places = itertools.chain([(counts[0][0], 0)], scattered(counts))
+    for shard, number in itertools.islice(places, _EPISODES_TO_CONFIRM):
         (stored,) = shard.read(number, number + 1)
-        for leaf in images:
-            with suppress(DataError):  # The run itself reports damage, or skips it.
-                for cell in stored.open(schema).column(leaf).cells():
-                    if not isinstance(cell.stored, np.ndarray):
-                        size = read_header(cell.stored)[1:3]
-                        if 0 < min(size) <= max(size) <= _MAX_PLAUSIBLE_SIDE:
-                            sizes[leaf.key].add(size)
-        wrong = [
-            leaf for leaf in images if not all(fits_shape(size, leaf.shape[:2]) for size in sizes[leaf.key])
-        ]
-        if not wrong and any(sizes.values()):
-            break
-    for leaf in wrong:
+        _add_sizes(stored, schema, images, sizes)
+        if _all_fit(sizes, images):
+            return schema
+    for leaf in _wrongly_declared(sizes, images):
         found = sorted(sizes[leaf.key])
         warn(
             f"{leaf.key} is declared {leaf.shape[0]}x{leaf.shape[1]} but stored as "
@@ -56,3 +51,29 @@ def with_stored_sizes(source: Source, shards: Iterable[Shard], warn: Callable[[s
             leaf.replace(shape=(*(found[0] if len(found) == 1 else (None, None)), leaf.shape[2]))
         )
     return schema
+
+
+def _is_confirmed_by(unchecked: StoredEpisode | None, schema: Schema, images: list[Leaf]) -> bool:
+    """Unchecked bytes may confirm the schema, but only checked ones may correct it."""
+    sizes: _Sizes = defaultdict(set)
+    if unchecked:
+        _add_sizes(unchecked, schema, images, sizes)
+    return _all_fit(sizes, images)
+
+
+def _add_sizes(stored: StoredEpisode, schema: Schema, images: list[Leaf], sizes: _Sizes) -> None:
+    for leaf in images:
+        with suppress(DataError):  # The run itself reports damage, or skips it.
+            for cell in stored.open(schema).column(leaf).cells():
+                if not isinstance(cell.stored, np.ndarray):
+                    size = read_header(cell.stored)[1:3]
+                    if 0 < min(size) <= max(size) <= _MAX_PLAUSIBLE_SIDE:
+                        sizes[leaf.key].add(size)
+
+
+def _all_fit(sizes: _Sizes, images: list[Leaf]) -> bool:
+    return any(sizes.values()) and not _wrongly_declared(sizes, images)
+
+
+def _wrongly_declared(sizes: _Sizes, images: list[Leaf]) -> list[Leaf]:
+    return [leaf for leaf in images if not all(fits_shape(size, leaf.shape[:2]) for size in sizes[leaf.key])]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import threading
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,7 +13,6 @@ import numpy as np
 HAS_SIMD = importlib.util.find_spec("cykooz_resizer") is not None
 
 Method = Literal["lanczos3", "bilinear", "nearest"]
-_of_this_thread = threading.local()
 
 
 def resample(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:
@@ -42,14 +42,17 @@ def _convolve_with_simd(pixels: np.ndarray, size: tuple[int, int], method: Metho
 
     height, width, channels = pixels.shape
     pixel_type = simd.PixelType["F32" if pixels.dtype == np.float32 else "U8" if channels == 1 else "U8x3"]
-    resized = simd.ImageData(size[1], size[0], pixel_type)
-    options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[method]))
-    if not hasattr(_of_this_thread, "resizer"):  # It keeps its buffers from frame to frame.
-        _of_this_thread.resizer = simd.Resizer()
-    _of_this_thread.resizer.resize(
-        simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options
-    )
+    resizer, options, resized = _of_this_thread.resizer(pixel_type, size, method)
+    resizer.resize(simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options)
     return np.frombuffer(resized.get_buffer(), pixels.dtype).reshape(*size, channels)
+
+
+def _resizer(pixel_type: Any, size: tuple[int, int], method: Method) -> tuple[Any, Any, Any]:
+    """A resizer, its options, and the image that it writes to."""
+    import cykooz_resizer as simd
+
+    options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType[method]))
+    return simd.Resizer(), options, simd.ImageData(size[1], size[0], pixel_type)
 
 
 def _convolve_with_pillow(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.ndarray:
@@ -58,3 +61,13 @@ def _convolve_with_pillow(pixels: np.ndarray, size: tuple[int, int], method: Met
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     kernel = Image.Resampling.LANCZOS if method == "lanczos3" else Image.Resampling.BILINEAR
     return np.asarray(image.resize((size[1], size[0]), kernel)).reshape(*size, -1)
+
+
+class _Resizers(threading.local):
+    """Each thread keeps a few, so that their buffers last from frame to frame."""
+
+    def __init__(self) -> None:
+        self.resizer = functools.lru_cache(maxsize=4)(_resizer)
+
+
+_of_this_thread = _Resizers()

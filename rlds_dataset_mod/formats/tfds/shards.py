@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from rlds_dataset_mod.formats.source import Shard, StoredEpisode
 from rlds_dataset_mod.formats.tfds.example_store import ExampleStore
 from rlds_dataset_mod.records.framing import (
     FRAMING_BYTES,
+    HEADER,
     RecordReader,
     describe_failed_download,
     is_record_header,
@@ -20,6 +22,7 @@ from rlds_dataset_mod.records.framing import (
 
 # No pointer or error page is larger, and asking an object store for every shard's head takes minutes.
 _MAX_FAILED_DOWNLOAD_BYTES = 1 << 20
+_LARGE_RECORD_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,16 @@ class TfdsShard(Shard):
         with self.location.open(self.size) as stream:
             reader = RecordReader(stream, str(self.location), size=self.size, offset=offset, number=number)
             return _next_record(reader, self, self.first_index + number, payloads=True)
+
+    def first_unchecked(self) -> StoredEpisode | None:
+        is_mappable = self.file_format == "tfrecord" and not self.location.is_remote
+        if not (is_mappable and self.size and self.size >= _LARGE_RECORD_BYTES * self.episodes):
+            return None
+        with suppress(OSError), self.location.open(self.size) as stream:  # Some FUSE disks cannot map files.
+            if is_record_header(header := stream.read(HEADER.size)):
+                mapped = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+                return StoredEpisode(self, self.first_index, mapped[HEADER.size :][: HEADER.unpack(header)[0]])
+        return None
 
     def column_store(self, content: bytes) -> ExampleStore:
         return ExampleStore(content)
