@@ -11,6 +11,7 @@ from PIL import Image
 
 from rlds_dataset_mod import open_dataset
 from rlds_dataset_mod.cli.main import main
+from rlds_dataset_mod.images.plain_png import plain_png_pixels
 from rlds_dataset_mod.records import tfrecord_loader
 from rlds_dataset_mod.storage import locate, stores
 from tests.storage.hub_server import open_hub
@@ -54,6 +55,12 @@ def test_modify_agrees_with_pillow(demo, small):
     expected = Image.fromarray(first_episode(demo)["image"][0]).resize((64, 64), Image.Resampling.LANCZOS)
     assert difference(stored, np.asarray(expected)) < 5
     assert record["steps/language_instruction"][0].decode() == "café"
+
+
+def test_the_png_decoder_for_threads_agrees_with_pillow():
+    pixels, file = np.random.default_rng(0).integers(256, size=(150, 201, 3), dtype=np.uint8), io.BytesIO()
+    Image.fromarray(pixels).save(file, "png")
+    np.testing.assert_equal(plain_png_pixels(file.getvalue(), pixels.shape, 8), pixels)
 
 
 def test_tfds_opens_the_result(small):

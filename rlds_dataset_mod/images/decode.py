@@ -13,8 +13,8 @@ import simplejpeg
 
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.images.encode import PNG_COLOUR_TYPES, PNG_SIGNATURE, is_on_helper_thread
+from rlds_dataset_mod.images.plain_png import plain_png_pixels
 from rlds_dataset_mod.images.planes import Planes
-from rlds_dataset_mod.images.png_inflate import inflated_png
 
 MAX_VALUE_BYTES = 512 << 20
 VALUE_LIMIT = "the limit of 512 MiB on one decoded value"
@@ -134,14 +134,15 @@ def _decode_jpeg(data: bytes | memoryview, colour_space: str, **options: bool) -
 
 
 def _decode_png(stored: bytes | memoryview, header: ImageHeader) -> np.ndarray:
+    shape = (header.height, header.width, header.channels)
+    pixels = plain_png_pixels(stored, shape, 8 * header.sample_bytes) if is_on_helper_thread() else None
+    if pixels is not None:
+        return pixels
     import kornia_rs
 
-    row_bytes = 1 + header.width * header.channels * header.sample_bytes
-    inflated = inflated_png(stored, header.height * row_bytes) if is_on_helper_thread() else None
-    data = inflated or bytes(stored)
+    data, size = bytes(stored), shape[:2]
     bits, colour_type = data[24:26]
-    size = (header.height, header.width)
-    np.empty((header.height, row_bytes), np.uint8)  # Raises MemoryError, where kornia would panic.
+    np.empty((*shape, header.sample_bytes), np.uint8)  # Raises MemoryError, where kornia would panic.
     if bits == 16 and header.channels == 2:
         # Neither library reads 16-bit grey with alpha, but 8-bit RGBA has the same layout.
         chunk = data[12:24] + bytes([8, PNG_COLOUR_TYPES[4]]) + data[26:29]

@@ -14,6 +14,7 @@ from rlds_dataset_mod.images.planes import Planes
 
 JPEG_QUALITY = 95  # TensorFlow's default, and so what TFDS writes.
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_END = b"\0\0\0\0IEND\xae\x42\x60\x82"
 PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # By number of channels.
 _SUB, _UP, _PAETH = 1, 2, 4
 _TRIAL_ROWS = 12
@@ -77,12 +78,20 @@ def encode_png(pixels: np.ndarray) -> bytes:
     height, width, channels = pixels.shape
     rows = _packed(pixels.astype(pixels.dtype.newbyteorder(">"), copy=False)).view(np.uint8)
     scanlines, level = _filter_scanlines(rows.reshape(height, -1), channels * pixels.itemsize)
-    header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, PNG_COLOUR_TYPES[channels])
-    chunks = (b"IHDR" + header, b"IDAT" + deflate.zlib_compress(scanlines, level), b"IEND")
-    return PNG_SIGNATURE + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", deflate.crc32(chunk))
-        for chunk in chunks
-    )
+    image_data = _png_chunk(b"IDAT", deflate.zlib_compress(scanlines, level))
+    return b"".join((png_start((height, width, channels), 8 * pixels.itemsize), image_data, PNG_END))
+
+
+def png_start(shape: tuple[int, int, int], bits: int) -> bytes:
+    """The signature and header of a PNG that is not interlaced and has no palette."""
+    height, width, channels = shape
+    header = struct.pack(">IIBB3x", width, height, bits, PNG_COLOUR_TYPES[channels])
+    return PNG_SIGNATURE + _png_chunk(b"IHDR", header)
+
+
+def _png_chunk(kind: bytes, content: bytes | bytearray) -> bytes:
+    crc = deflate.crc32(content, deflate.crc32(kind))
+    return b"".join((struct.pack(">I", len(content)), kind, content, struct.pack(">I", crc)))
 
 
 def _packed(pixels: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from rlds_dataset_mod import DataError
 from rlds_dataset_mod.images import resample as resampling
 from rlds_dataset_mod.images.decode import decode_image
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
+from rlds_dataset_mod.images.plain_png import plain_png_pixels
 from tests.support import photo, psnr
 
 pytestmark = pytest.mark.compat
@@ -36,6 +37,20 @@ def test_png_round_trips_through_tensorflow(channels, dtype):
     for pixels in (noise(channels, dtype), noise(channels, dtype, (1, 1)), ramp, natural, natural[::-1, ::2]):
         np.testing.assert_array_equal(tf.io.decode_png(encode_png(pixels), dtype=dtype), pixels)
         np.testing.assert_array_equal(decode_image(tf.io.encode_png(pixels).numpy(), channels, dtype), pixels)
+
+
+@pytest.mark.parametrize("dtype", [U8, U16])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_the_png_decoder_for_threads_gives_what_tensorflow_stored(channels, dtype):
+    pictures = [
+        photo(301, 403, seed, channels) * dtype.type(257 if dtype == U16 else 1)
+        ^ noise(1, dtype, (301, 403)) % 16
+        for seed in range(2)
+    ]
+    decoded = [plain_png_pixels(tf.io.encode_png(p).numpy(), p.shape, 8 * dtype.itemsize) for p in pictures]
+    for result, pixels in zip(decoded, pictures, strict=True):
+        np.testing.assert_array_equal(result, pixels, strict=True)
+        assert result.flags.writeable and result.flags.c_contiguous
 
 
 @pytest.mark.parametrize(("stored", "wanted"), [(1, 3), (4, 3), (3, 4), (3, 1), (2, 3), (2, 1)])

@@ -13,7 +13,7 @@ import simplejpeg
 from rlds_dataset_mod import DataError
 from rlds_dataset_mod.images import decode
 from rlds_dataset_mod.images.decode import decode_image, decode_planes, read_header
-from rlds_dataset_mod.images.png_inflate import inflated_png
+from rlds_dataset_mod.images.plain_png import plain_png_pixels
 from tests.images.jpeg_kinds import KINDS, NOT_PLANAR, saved
 from tests.support import F, photo, write_dataset
 
@@ -82,13 +82,18 @@ def with_sound_crcs(data):
     return b"".join(chunks)
 
 
-def test_inflating_a_png_first_changes_no_verdict_and_no_pixel(monkeypatch):
+def test_decoding_a_png_on_a_thread_changes_no_verdict_and_no_pixel(monkeypatch):
     pixels = photo(200, 260)
     sound = saved(pixels, file_format="png")
-    assert len(inflated_png(sound, 200 * (1 + 260 * 3))) > pixels.size
+    assert plain_png_pixels(sound, pixels.shape, 8) is not None
     monkeypatch.setattr(decode, "is_on_helper_thread", lambda: True)
     np.testing.assert_array_equal(decode_image(sound, 3, U8), pixels)
     damaged = list(corruptions(sound, 168, 0))
+    scanlines = b"".join(b"\0" + row.tobytes() for row in pixels)
+    damaged += (
+        sound[:33] + struct.pack(">I", len(stream)) + b"IDAT" + stream + bytes(4) + sound[-12:]
+        for stream in map(zlib.compress, (b"\5" + scanlines[1:], scanlines[:-1], scanlines + bytes(781)))
+    )
     damaged += map(with_sound_crcs, damaged[:])
     quick = list(map(pixels_or_none, damaged))
     monkeypatch.undo()
