@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import xxhash
 
+from rlds_dataset_mod.episodes import cell_map
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.source import Shard, StoredEpisode
 from rlds_dataset_mod.formats.tfds.example_store import ExampleStore
@@ -19,6 +20,7 @@ from rlds_dataset_mod.records.framing import (
     describe_failed_download,
     is_record_header,
 )
+from rlds_dataset_mod.storage.threaded_reads import ThreadedReader
 
 # No pointer or error page is larger, and asking an object store for every shard's head takes minutes.
 _MAX_FAILED_DOWNLOAD_BYTES = 1 << 20
@@ -28,6 +30,11 @@ _LARGE_RECORD_BYTES = 32 << 20
 @dataclass(frozen=True)
 class TfdsShard(Shard):
     file_format: str = "tfrecord"
+
+    @property
+    def has_large_local_records(self) -> bool:
+        is_large = (self.size or 0) >= _LARGE_RECORD_BYTES * max(self.episodes, 1)
+        return is_large and self.file_format == "tfrecord" and not self.location.is_remote
 
     def read(self, start: int, stop: int, contents: bool = True) -> Iterator[StoredEpisode]:
         """Records past the listed count raise RldsModError: skipping them would lose sound episodes."""
@@ -45,13 +52,14 @@ class TfdsShard(Shard):
             return _next_record(reader, self, self.first_index + number, payloads=True)
 
     def first_unchecked(self) -> StoredEpisode | None:
-        is_mappable = self.file_format == "tfrecord" and not self.location.is_remote
-        if not (is_mappable and self.size and self.size >= _LARGE_RECORD_BYTES * self.episodes):
+        if not self.has_large_local_records:
             return None
-        with suppress(OSError), self.location.open(self.size) as stream:  # Some FUSE disks cannot map files.
+        with suppress(OSError), open(self.location.url, "rb") as stream:  # Some FUSE disks cannot map files.
             if is_record_header(header := stream.read(HEADER.size)):
                 mapped = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-                return StoredEpisode(self, self.first_index, mapped[HEADER.size :][: HEADER.unpack(header)[0]])
+                return StoredEpisode(
+                    self, self.first_index, mapped[HEADER.size :][: HEADER.unpack(header)[0]]
+                )
         return None
 
     def column_store(self, content: bytes) -> ExampleStore:
@@ -66,11 +74,17 @@ class TfdsShard(Shard):
         return cause and f"{self.location} {cause}"
 
 
-def _read_tfrecord(shard: Shard, size: int, start: int, stop: int, payloads: bool) -> Iterator[StoredEpisode]:
+def _read_tfrecord(
+    shard: TfdsShard, size: int, start: int, stop: int, payloads: bool
+) -> Iterator[StoredEpisode]:
     offset, number = _locate(shard, start)
     # Only remote storage reads ahead, and it must not fetch what belongs to the next task.
     end = _locate(shard, stop)[0] if shard.location.is_remote and stop < shard.episodes else size
-    with shard.location.open(size, read_ahead_to=end if payloads else 0) as stream:
+    with (
+        ThreadedReader(shard.location.url, cell_map.available_threads)
+        if shard.has_large_local_records
+        else shard.location.open(size, read_ahead_to=end if payloads else 0)
+    ) as stream:
         reader = RecordReader(stream, str(shard.location), size=size, offset=offset, number=number)
         for number in range(start, stop):
             yield _next_record(reader, shard, shard.first_index + number, payloads)
