@@ -43,7 +43,7 @@ def execute(
         if options.executor == "ray":
             from rlds_dataset_mod.engine.ray_executor import run_on_ray
 
-            results = run_on_ray(work, tasks, options, staging, console)
+            results = run_on_ray(work, tasks, options, staging, console, on_event)
         else:
             results = run_tasks(work, tasks, options.local_workers, on_event, options.devices)
         with closing(results):

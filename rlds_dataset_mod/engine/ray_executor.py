@@ -18,6 +18,7 @@ from rlds_dataset_mod.engine.events import Event, events_sent_to
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.ray_cluster import NODE_LOSSES, SharedMark, checked_nodes, connected
+from rlds_dataset_mod.engine.ray_progress import CountSender, Progress, progress_sent_to
 from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.engine.worker import WORKER_ENVIRONMENT
 from rlds_dataset_mod.engine.workers import MAX_ATTEMPTS, worker_died
@@ -27,7 +28,7 @@ R = TypeVar("R")
 
 # Long enough for an autoscaler to bring a node.
 _NO_CPU_SECONDS = 600.0
-_POLL_SECONDS = 2.0
+_POLL_SECONDS = 0.5
 _CANCEL_SECONDS = 10.0
 
 
@@ -37,8 +38,12 @@ def run_on_ray(
     options: Options,
     staging: Staging | None,
     console: Console,
+    on_count: Callable[[int, int], None],
 ) -> Generator[tuple[int, R], None, None]:
-    """Yields each task's position and result, in the order they finish. Close the generator to stop early."""
+    """Yields each task's position and result, in the order they finish. Close the generator to stop early.
+
+    `on_count` is given a running task's position and the number of episodes that it has finished.
+    """
     pickled_work = pickle.dumps(work)
     # A task holds one episode at a time.
     limit = min(options.max_episodes_in_memory, options.n_workers or options.max_episodes_in_memory)
@@ -52,11 +57,19 @@ def run_on_ray(
             )
         if options.devices and not ray.cluster_resources().get("GPU"):
             raise RldsModError("--devices makes each task ask for a GPU, and the Ray cluster has none.")
-        yield from _run_all(ray.put(pickled_work), mark, tasks, limit, int(bool(options.devices)), console)
+        with progress_sent_to(on_count) as progress:
+            gpus = int(bool(options.devices))
+            yield from _run_all(ray.put(pickled_work), mark, tasks, limit, gpus, console, progress)
 
 
 def _run_all(
-    work: Any, mark: SharedMark | None, tasks: Sequence[Task], limit: int, gpus: int, console: Console
+    work: Any,
+    mark: SharedMark | None,
+    tasks: Sequence[Task],
+    limit: int,
+    gpus: int,
+    console: Console,
+    progress: Progress,
 ) -> Generator[tuple[int, Any], None, None]:
     # Ray's own retries have no bound for a task that runs out of memory.
     # Without max_calls, Ray ends a GPU worker after each task, and the mods load their models again.
@@ -68,9 +81,9 @@ def _run_all(
         while waiting or running:
             while waiting and len(running) < limit:
                 position = waiting.popleft()
-                reference = remote.remote(work, mark, tasks[position])
+                reference = remote.remote(work, mark, tasks[position], progress.sender(position))
                 running[reference.future()] = (position, reference)
-            position, reference = running.pop(_next_finished(list(running), console))
+            position, reference = running.pop(_next_finished(list(running), console, progress))
             task = tasks[position]
             try:
                 result, warnings = ray.get(reference)
@@ -99,9 +112,10 @@ def _run_all(
         wait(running, _CANCEL_SECONDS)
 
 
-def _next_finished(futures: list[Future], console: Console) -> Future:
+def _next_finished(futures: list[Future], console: Console, progress: Progress) -> Future:
     without_cpus_since = None
     while not (finished := wait(futures, _POLL_SECONDS, FIRST_COMPLETED).done):
+        progress.poll()
         if _cpus():
             without_cpus_since = None
         elif without_cpus_since is None:
@@ -119,12 +133,21 @@ def _cpus() -> int:
     return int(ray.cluster_resources().get("CPU", 0))
 
 
-def _run_task(pickled_work: bytes, mark: SharedMark | None, task: Task) -> tuple[Any, list[str]]:
+def _run_task(
+    pickled_work: bytes, mark: SharedMark | None, task: Task, send_count: CountSender
+) -> tuple[Any, list[str]]:
     for name, value in WORKER_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     if mark:
         mark.require()  # This node may have joined since the others were checked.
-    events: list[Event] = []
-    with events_sent_to(events.append):
+    warnings: dict[str, None] = {}
+
+    def on_event(event: Event) -> None:
+        if isinstance(event, str):
+            warnings[event] = None
+        else:
+            send_count(event)
+
+    with events_sent_to(on_event):
         result = pickle.loads(pickled_work)(task)
-    return result, [event for event in dict.fromkeys(events) if isinstance(event, str)]
+    return result, list(warnings)

@@ -1,17 +1,25 @@
 """The Ray executor, on a local Ray and on real nodes that talk over loopback."""
 
 import os
+import pickle
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 
+import cloudpickle
 import psutil
 import pytest
 
 from rlds_dataset_mod import DataError, ModError, RldsModError, modify_dataset
+from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.engine.events import episode_done
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.plan import Task
+from rlds_dataset_mod.formats.source import Span
 from tests.storage.buckets import free_port, wait_until
 from tests.support import command_line, folder_bytes, shard_paths
 
@@ -171,6 +179,28 @@ class TestOnTheCallersRay:
         (conversion.control / "raise").unlink()
         conversion.run()
         assert sorted(int(row[1]) for row in conversion.log("end")) == list(range(15))
+
+    def test_progress_arrives_before_a_task_ends(self, tmp_path):
+        from rlds_dataset_mod.engine.ray_executor import run_on_ray
+
+        heard = tmp_path / "heard"
+
+        def count_until_heard(task):
+            deadline = time.monotonic() + 60
+            while not heard.exists() and time.monotonic() < deadline:
+                episode_done()
+                time.sleep(0.01)
+            return heard.exists()
+
+        class Work:
+            def __reduce__(self):  # The node cannot import this file.
+                return pickle.loads, (cloudpickle.dumps(count_until_heard),)
+
+        tasks = [Task(0, Span("train", 0, 1))]
+        results = run_on_ray(
+            Work(), tasks, Options(executor="ray"), None, Console(), lambda *_: heard.touch()
+        )
+        assert list(results) == [(0, True)]
 
     def test_damage_is_a_data_error(self, conversion, robot_copy):
         shard = shard_paths(robot_copy)[0]
