@@ -7,6 +7,7 @@ imported at all, has not started its runtime.
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import os
 import signal
@@ -28,11 +29,15 @@ def prepare_to_fork(modules: Iterable[str], defaults: Mapping[str, str]) -> bool
         return False
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)
+    # Imports make many objects and no garbage. Left out of collections, their pages also stay shared.
+    gc.disable()
     try:
         for module in modules:
             with suppress(ImportError):  # Whatever needs it says what is missing.
                 importlib.import_module(module)
     finally:
+        gc.freeze()
+        gc.enable()
         for name in added:
             os.environ.pop(name, None)
     return _has_one_thread()
