@@ -112,7 +112,8 @@ class Staging:
             )
 
     def save_receipt(self, receipt: Receipt) -> None:
-        self._receipt_file(receipt.task).write_bytes(json.dumps(receipt.to_json()).encode())
+        # A receipt that a power cut blanks only has its task done again.
+        self._receipt_file(receipt.task).write_bytes(json.dumps(receipt.to_json()).encode(), is_durable=False)
 
     def drop_receipt(self, task_number: int) -> None:
         self._receipt_file(task_number).remove()

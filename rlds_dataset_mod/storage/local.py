@@ -74,10 +74,10 @@ class LocalLocation(Location):
         with open(self.url, "rb") as file:
             return file.read()
 
-    def write_bytes(self, data: bytes) -> None:
+    def write_bytes(self, data: bytes, is_durable: bool = True) -> None:
         self.parent.make_folder()
         temporary = LocalLocation(hidden_sibling(self.url, "tmp"))
-        with temporary.create() as file:
+        with temporary.create(durable_from=0 if is_durable else len(data) + 1) as file:
             file.write(data)
         os.replace(temporary.url, self.url)
 

@@ -61,8 +61,11 @@ class Location(ABC):
     def read_bytes(self) -> bytes: ...
 
     @abstractmethod
-    def write_bytes(self, data: bytes) -> None:
-        """Replaces the file in one step, making its folder if needed."""
+    def write_bytes(self, data: bytes, is_durable: bool = True) -> None:
+        """Replaces the file in one step, making its folder if needed.
+
+        Unless `is_durable`, it does not wait for the disk, and a power cut may leave the file blank.
+        """
 
     @abstractmethod
     def open(self, size: int, read_ahead_to: int = 0) -> BinaryIO:

@@ -73,7 +73,7 @@ class RemoteLocation(Location):
     def read_bytes(self) -> bytes:
         return self._request(lambda fs, path: fs.cat_file(path))
 
-    def write_bytes(self, data: bytes) -> None:
+    def write_bytes(self, data: bytes, is_durable: bool = True) -> None:
         if self._store.is_bucket:
             self._request(lambda fs, path: fs.pipe_file(path, data))
             return

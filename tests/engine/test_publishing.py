@@ -99,8 +99,8 @@ def test_two_jobs_that_finish_together_without_locks(convert, tmp_path, monkeypa
             patch.setattr(run._Run, "_publish_if_complete", at_once)
             with ThreadPoolExecutor(2) as pool:
                 statuses = set(pool.map(job, range(2), [target_dir] * 2))
-        if has_links:
-            assert "converted" in statuses and statuses <= {"converted", "already_done"}
+        if has_links:  # One may fail only by coming between the two renames that replace a dataset.
+            assert "converted" in statuses and (overwrite or "failed" not in statuses)
         if not statuses & {"converted", "already_done"}:  # Each moved some parts, and gave them back.
             assert convert(target_dir=target_dir, overwrite=overwrite).status == "converted"
         assert folder_bytes(target_dir / "robot" / "1.0.0", "robot-*") == expected
@@ -235,11 +235,11 @@ def test_a_run_that_starts_while_another_assembles_leaves_no_partial_dataset(
 ):
     write_bytes = LocalLocation.write_bytes
 
-    def after_another_run_began(file, data):
+    def after_another_run_began(file, data, **options):
         if file.name == before:
             monkeypatch.setattr(LocalLocation, "write_bytes", write_bytes)
             assembly.recover(Staging(locate(output)))
-        write_bytes(file, data)
+        write_bytes(file, data, **options)
 
     if not has_links:
         monkeypatch.setattr(os, "link", fail_with(errno.EPERM))

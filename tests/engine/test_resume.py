@@ -247,6 +247,16 @@ def test_a_part_that_a_power_cut_blanked_is_redone(job):
     job.assert_whole()
 
 
+def test_a_task_whose_receipt_a_power_cut_blanked_is_redone(job):
+    job.fail_at_episode_6()
+    receipts = job.output.parent / ".1.0.0.incomplete" / "receipts"
+    (receipts / "1.json").write_bytes(b"")
+    (receipts / "3.json").write_bytes(bytes((receipts / "3.json").stat().st_size))
+    job.run()
+    assert job.log() == [1, 3, *range(6, 15)]
+    job.assert_whole()
+
+
 @pytest.mark.parametrize("episodes", [1, 12], ids=["linked", "joined"])
 def test_every_published_file_is_synced_before_it_appears(job, episodes, monkeypatch):
     synced, fsync = set(), os.fsync
