@@ -72,7 +72,7 @@ class Cell:
                 stored_format = header.format
                 if self._needs_no_encoding(target, header):
                     return self.stored, None
-                if planes := self._edited_planes(self.stored, header, target):
+                if stored_format == "jpeg" and (planes := self._edited_planes(self.stored, header, target)):
                     return encode_planes(planes, target.quality or JPEG_QUALITY), None
         value = self.value()
         if target.kind == "tensor":

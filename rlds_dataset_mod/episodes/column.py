@@ -11,7 +11,7 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.cell import Cell, Edit
 from rlds_dataset_mod.episodes.cell_map import map_cells
-from rlds_dataset_mod.episodes.leaf import STRING, Leaf, dtype_name, fits_shape
+from rlds_dataset_mod.episodes.leaf import BFLOAT16, STRING, Leaf, dtype_name, fits_shape
 
 _ALIGNMENT = 64
 
@@ -151,7 +151,7 @@ def conform(value: Any, leaf: Leaf) -> np.ndarray:
         cast = array.astype(leaf.dtype)
         if leaf.dtype.kind == "f" or np.array_equal(cast, array):
             array = cast
-    elif array.dtype.name == "bfloat16" == dtype_name(leaf.dtype):
+    elif leaf.dtype == BFLOAT16 and array.dtype.name == "bfloat16":
         array = array.view(leaf.dtype)
     if array.dtype != leaf.dtype or not fits_shape(array.shape, leaf.shape):
         raise FeatureMismatch(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import re
 import struct
@@ -23,6 +24,7 @@ _PNG_HEADER = struct.Struct(">16xIIBB")
 _PNG_MODES = {1: "mono", 3: "rgb", 4: "rgba"}
 _JFIF_START = b"\xff\xd8\xff\xe0\x00\x10JFIF\x00\x01"
 _JFIF_END = 20
+_USUAL_HEADER_BYTES = 623  # Of a colour JPEG from TensorFlow, Pillow or OpenCV.
 _START_OF_RGB_JPEG = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 # How libjpeg, TurboJPEG, kornia and Pillow word a failure to allocate.
 _NO_MEMORY = re.compile(r"insufficient memory|allocation fail|out of memory|MemoryError", re.IGNORECASE)
@@ -45,7 +47,7 @@ def read_header(data: bytes | memoryview) -> ImageHeader:
             width, height, bits, colour_type = _PNG_HEADER.unpack_from(data)
             return ImageHeader("png", height, width, _PNG_CHANNELS.get(colour_type, 3), 1 + (bits == 16))
         if data[:2] == b"\xff\xd8":
-            height, width, colour_space, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+            height, width, colour_space, _ = _jpeg_header(data, _USUAL_HEADER_BYTES)
             return ImageHeader("jpeg", height, width, 1 if colour_space == "Gray" else 3)
         from PIL import Image
 
@@ -91,11 +93,13 @@ def decode_planes(data: bytes | memoryview, header: ImageHeader) -> Planes | Non
         if header.channels == 1:
             return Planes(_decode_jpeg(data, "GRAY")[..., 0])
         is_jfif = data[: len(_JFIF_START)] == _JFIF_START  # Which says YCbCr.
-        if not is_jfif and simplejpeg.decode_jpeg_header(data, strict=False)[2] != "YCbCr":
+        if not is_jfif and _jpeg_header(data, _USUAL_HEADER_BYTES)[2] != "YCbCr":
             return None
         # simplejpeg offers no YCbCr, but leaves alone the samples of a file that is labelled RGB.
         relabelled = _START_OF_RGB_JPEG + data[_JFIF_END if is_jfif else 2 :]
-        _, _, colour_space, subsampling = simplejpeg.decode_jpeg_header(relabelled, strict=False)
+        _, _, colour_space, subsampling = _jpeg_header(
+            relabelled, _USUAL_HEADER_BYTES + len(relabelled) - len(data)
+        )
         if colour_space != "RGB":
             return None
         # Fast upsampling repeats each chroma sample, so every other one gives back the stored plane.
@@ -105,6 +109,21 @@ def decode_planes(data: bytes | memoryview, header: ImageHeader) -> Planes | Non
     down = 2 if subsampling in ("420", "440") and header.height % 2 == 0 else 1
     across = 2 if subsampling in ("420", "422") and header.width % 2 == 0 else 1
     return Planes(samples[..., 0], samples[::down, ::across, 1], samples[::down, ::across, 2])
+
+
+def _jpeg_header(data: bytes | memoryview, likely_length: int) -> tuple[int, int, str, str]:
+    """The height, width, colour space and subsampling."""
+    return _whole_jpeg_header(bytes(data[:likely_length])) or simplejpeg.decode_jpeg_header(
+        data, strict=False
+    )
+
+
+@functools.lru_cache(maxsize=32)  # The frames of one camera share their header.
+def _whole_jpeg_header(start: bytes) -> tuple[int, int, str, str] | None:
+    try:
+        return simplejpeg.decode_jpeg_header(start, strict=True)
+    except ValueError:
+        return None
 
 
 def _refusal(fault: str, error: Exception) -> Exception:

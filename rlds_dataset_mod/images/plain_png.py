@@ -9,8 +9,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-import deflate
 import numpy as np
+from fastcrc import crc32
 from isal import igzip_lib, isal_zlib
 
 from rlds_dataset_mod.images.encode import PNG_END, png_start
@@ -55,7 +55,7 @@ def _image_data(chunks: memoryview) -> bytes | None:
     while position + _CHUNK_START.size <= len(chunks):
         length, kind = _CHUNK_START.unpack_from(chunks, position)
         end = position + _CHUNK_START.size + length
-        crc = _CRC.pack(deflate.crc32(chunks[position + 4 : end]))
+        crc = _CRC.pack(crc32.iso_hdlc(chunks[position + 4 : end]))
         if kind != b"IDAT" or chunks[end : end + _CRC.size] != crc:
             return None
         contents.append(chunks[position + _CHUNK_START.size : end])

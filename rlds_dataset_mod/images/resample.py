@@ -25,10 +25,10 @@ def resample(pixels: np.ndarray, size: tuple[int, int], method: Method) -> np.nd
         )
         return pixels.take(rows, axis=0).take(columns, axis=1)
     convolve = _convolve_with_simd if HAS_SIMD else _convolve_with_pillow
-    if pixels.dtype == np.uint8 and method == "lanczos3" and pixels.shape[2] in (1, 3):
+    work_type = np.uint8 if pixels.dtype == np.uint8 and method == "lanczos3" else np.float32
+    if pixels.dtype == work_type and pixels.shape[2] in ((1, 3) if work_type is np.uint8 else (1,)):
         return convolve(pixels, size, method)
     # Plane by plane, so that a fourth channel is not taken for alpha and multiplied in.
-    work_type = np.uint8 if pixels.dtype == np.uint8 and method == "lanczos3" else np.float32
     planes = np.split(pixels.astype(work_type, copy=False), pixels.shape[2], axis=2)
     resized = np.concatenate([convolve(plane, size, method) for plane in planes], axis=2)
     if pixels.dtype.kind in "iu" and work_type is np.float32:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from rlds_dataset_mod import DataError
 from rlds_dataset_mod.images import resample as resampling
-from rlds_dataset_mod.images.decode import decode_image
+from rlds_dataset_mod.images.decode import decode_image, read_header
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
 from rlds_dataset_mod.images.plain_png import plain_png_pixels
 from tests.support import photo, psnr
@@ -96,6 +96,14 @@ def test_every_truncation_is_refused(encode):
     for length in range(0, len(data) - 12, 7):
         with pytest.raises(DataError):
             decode_image(data[:length], 3, U8)
+
+
+def test_a_jpegs_size_is_its_own_wherever_its_header_ends():
+    """Headers are remembered by their first bytes, which may be all comment, or end inside the size."""
+    for comment_bytes in (0, 1, 450, 455, 456, 457, 458, 459, 460, 700):
+        for size in ((8, 300), (8, 301), (9, 300), (264, 300)):
+            data = saved(Image.fromarray(photo(*size)), "jpeg", comment=bytes(comment_bytes))
+            assert read_header(data)[:3] == ("jpeg", *size)
 
 
 def test_a_header_that_claims_gigabytes_is_refused():

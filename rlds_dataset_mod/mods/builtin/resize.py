@@ -110,13 +110,15 @@ class ResizeAndJpegEncode(GeometryMod):
         if not value.size:
             return np.zeros([side or 0 for side in picture.with_size(value.shape, self._target)], value.dtype)
         scaled, final = self._geometry((height, width))
+        method, box = methods[picture.role], (*_corner(scaled, final), *final)
+        if value.ndim == 3 and not picture.row_axis:
+            return window(resample(value, scaled, method), *box)
         channels = value.shape[-1] if value.ndim > picture.row_axis + 2 else 1
         frames = [
-            window(resample(frame, scaled, methods[picture.role]), *_corner(scaled, final), *final)
+            window(resample(frame, scaled, method), *box)
             for frame in value.reshape(-1, height, width, channels)
         ]
-        stacked = frames[0] if len(frames) == 1 else np.stack(frames)
-        return stacked.reshape(picture.with_size(value.shape, final))  # type: ignore[arg-type]
+        return np.stack(frames).reshape(picture.with_size(value.shape, final))  # type: ignore[arg-type]
 
     def _has_planar_form(self, leaf: Leaf) -> bool:
         return self._prefers_planes and self._pictures[leaf.key].role == "colour"
