@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from dataclasses import fields
 
-from rlds_dataset_mod.cli.options import add_flags, flag_values
+from rlds_dataset_mod.cli.options import add_bgr_jpeg, add_flags, flag_values
 from rlds_dataset_mod.formats.options import VIDEO_CHOICES, FormatOptions
 
 
@@ -15,9 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fps", type=float, help="Steps a second. Default: the source's.")
     parser.add_argument("--video", choices=VIDEO_CHOICES, help="How LeRobot stores cameras. Default: h264.")
     parser.add_argument("--instruction", help="For episodes that have none, from HDF5 or to LeRobot.")
-    parser.add_argument(
-        "--bgr_jpeg", action="store_true", help="The JPEGs in the HDF5 files have red and blue swapped."
-    )
+    add_bgr_jpeg(parser)
     add_flags(parser, without=("dataset", "data_dir"))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from rlds_dataset_mod.cli.options import add_flags, flag_values
+from rlds_dataset_mod.cli.options import add_bgr_jpeg, add_flags, flag_values
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--keep_common", action="store_true", help="Drop the keys that not all sources have.")
     parser.add_argument("--source_key", metavar="KEY", help="Store each episode's source name in this key.")
     parser.add_argument("--instruction", help="The instruction of HDF5 episodes that have none.")
-    parser.add_argument(
-        "--bgr_jpeg", action="store_true", help="The JPEGs in the HDF5 files have red and blue swapped."
-    )
+    add_bgr_jpeg(parser)
     add_flags(parser, without=("dataset", "output_name"))
 
 

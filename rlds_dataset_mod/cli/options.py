@@ -47,6 +47,12 @@ def add_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) ->
         parser.add_argument(f"--{name}", default=default, help=purpose, **settings)
 
 
+def add_bgr_jpeg(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--bgr_jpeg", action="store_true", help="The JPEGs in the HDF5 files have red and blue swapped."
+    )
+
+
 def _boolean(text: str) -> bool:
     if text.lower() not in _BOOLEANS:
         raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
