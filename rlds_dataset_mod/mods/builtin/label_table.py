@@ -29,6 +29,11 @@ class LabelTable:
     choice: str  # Which columns are used.
     warnings: list[str]
 
+    def _fields_in_first_release(self) -> dict[str, object]:
+        """The stored identity of a user's subclass of the mod covers them."""
+        labels = {value: label for value, label in self.labels.items() if value not in self.above_header}
+        return {"labels": labels, "digest": self.digest, "warnings": self.warnings}
+
 
 class _Columns(NamedTuple):
     lookup: int

@@ -210,8 +210,11 @@ def _first_release_fingerprint(value: Any) -> Fingerprint:
                 return
             seen[id(value)] = value
         yield type(value).__qualname__
+        parts: list[Any]
         if isinstance(value, set | frozenset):
             parts = sorted(_digest(tokens(item, {})) for item in value)
+        elif hasattr(type(value), "_fields_in_first_release"):
+            parts = [type(value), value._fields_in_first_release()]
         else:
             parts = _array_parts(value) if isinstance(value, np.ndarray) else reach.parts_of(value) or []
         for part in parts:
