@@ -28,6 +28,8 @@ _USUAL_HEADER_BYTES = 623  # Of a colour JPEG from TensorFlow, Pillow or OpenCV.
 _START_OF_RGB_JPEG = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 # How libjpeg, TurboJPEG, kornia and Pillow word a failure to allocate.
 _NO_MEMORY = re.compile(r"insufficient memory|allocation fail|out of memory|MemoryError", re.IGNORECASE)
+# How simplejpeg refuses 4:4:1, and any rarer sampling.
+_UNNAMED_SAMPLING = re.compile(r"^KeyError\(6\)|determine subsampling")
 
 
 class ImageHeader(NamedTuple):
@@ -133,6 +135,11 @@ def _refusal(fault: str, error: Exception) -> Exception:
         return error
     if _NO_MEMORY.search(str(error)):
         return MemoryError(str(error))
+    if _UNNAMED_SAMPLING.search(repr(error)):
+        return DataError(
+            "the JPEG's header is corrupt, or names a chroma sampling that is not supported "
+            "(the supported ones are 4:4:4, 4:2:2, 4:2:0, 4:4:0 and 4:1:1)"
+        )
     cause = "it is no JPEG or PNG" if "cannot identify" in str(error) else error
     return DataError(f"{fault} ({cause})")
 

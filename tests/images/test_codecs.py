@@ -106,6 +106,14 @@ def test_a_jpegs_size_is_its_own_wherever_its_header_ends():
             assert read_header(data)[:3] == ("jpeg", *size)
 
 
+@pytest.mark.parametrize("luma_sampling", [0x14, 0x42, 0x31])
+def test_a_rare_chroma_sampling_is_named_as_unsupported(luma_sampling):
+    data = bytearray(encode_jpeg(photo(8, 8)))
+    data[data.index(b"\xff\xc0") + 11] = luma_sampling
+    with pytest.raises(DataError, match="chroma sampling that is not supported"):
+        decode_image(bytes(data), 3, U8)
+
+
 def test_a_header_that_claims_gigabytes_is_refused():
     png = encode_png(photo(8, 8))
     chunk = b"IHDR" + struct.pack(">II", 60000, 60000) + png[24:29]
