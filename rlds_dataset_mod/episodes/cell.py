@@ -102,7 +102,8 @@ class Cell:
         steps = [edit.apply_to_planes for edit in self.edits if edit.apply_to_planes]
         if not (
             len(steps) == len(self.edits)
-            and any(edit.prefers_planes for edit in self.edits)
+            # Between two resizes, RGB clips what the first overshot, which planes would carry on.
+            and sum(edit.prefers_planes for edit in self.edits) == 1
             and (target.encoding == "jpeg" or not target.format_chosen)
             and (self.leaf.dtype, self.leaf.shape[2]) == (np.uint8, header.channels)
         ):

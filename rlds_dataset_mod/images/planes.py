@@ -33,13 +33,15 @@ class Planes:
     Only an even side is ever halved, so that every plane covers exactly the same area.
     """
 
-    __slots__ = ("chroma", "format", "luma", "size")
+    __slots__ = ("_before_halving", "chroma", "format", "luma", "size")
 
     def __init__(self, luma: np.ndarray, *chroma: np.ndarray) -> None:
         self.luma, self.chroma = luma, chroma
         height, width = luma.shape
         self.size: Size = (height, width)
         self.format = _FORMATS[chroma[0].shape[0] < height, chroma[0].shape[1] < width] if chroma else "gray"
+        # A resize halves the chroma, as the encoder will. This gives a later edit what that left out.
+        self._before_halving: Callable[[], Planes] | None = None
 
     def resized(self, size: Size, halves_chroma: bool = True) -> Planes:
         """By antialiased Lanczos3."""
@@ -47,10 +49,18 @@ class Planes:
         new_format = _FORMATS[halves_chroma, halves_chroma] if self.chroma else "gray"
         if size == self.size and new_format == self.format:
             return self
-        return _of_this_thread.scaler(self.size, self.format, size, new_format)(self)
+        if self._before_halving:
+            return self._before_halving().resized(size, halves_chroma)
+        result = _of_this_thread.scaler(self.size, self.format, size, new_format)(self)
+        if halves_chroma and self.chroma:
+            result._before_halving = functools.partial(self.resized, size, halves_chroma=False)
+        return result
 
     def flipped(self, axes: tuple[int, ...]) -> Planes:
-        return Planes(*(np.flip(plane, axes) for plane in (self.luma, *self.chroma)))
+        result = Planes(*(np.flip(plane, axes) for plane in (self.luma, *self.chroma)))
+        if before_halving := self._before_halving:
+            result._before_halving = lambda: before_halving().flipped(axes)
+        return result
 
     def window(self, top: int, left: int, height: int, width: int) -> Planes:
         """A crop where the box lies inside the picture; what lies outside is black."""
@@ -62,7 +72,10 @@ class Planes:
             return self.resized(self.size, halves_chroma=False).window(*box)
         chroma_box = (top >> down, left >> across, height >> down, width >> across)
         chroma = (window(plane, *chroma_box, fill=_NEUTRAL_CHROMA) for plane in self.chroma)
-        return Planes(window(self.luma, *box), *chroma)
+        result = Planes(window(self.luma, *box), *chroma)
+        if before_halving := self._before_halving:
+            result._before_halving = lambda: before_halving().window(*box)
+        return result
 
 
 def window(pixels: np.ndarray, top: int, left: int, height: int, width: int, fill: int = 0) -> np.ndarray:

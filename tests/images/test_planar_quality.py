@@ -101,6 +101,12 @@ CHAINS = {
     f"crop_images((10, 20, 150, 200)),{RESIZE}": lambda pixels: lanczos(pixels[10:160, 20:220], (256, 256)),
     f"crop_images((11, 21, 151, 200)),{RESIZE}": lambda pixels: lanczos(pixels[11:162, 21:221], (256, 256)),
     f"{RESIZE},crop_images((15, 16, 224, 224))": lambda pixels: lanczos(pixels, (256, 256))[15:239, 16:240],
+    f"{RESIZE}(size=128),crop_images((7, 7, 112, 112))": lambda pixels: lanczos(pixels, (128, 128))[
+        7:119, 7:119
+    ],
+    f"{RESIZE}(size=128),flip_images,crop_images((2, 4, 122, 122)),crop_images((5, 3, 112, 112))": (
+        lambda pixels: lanczos(pixels, (128, 128))[::-1][7:119, 7:119]
+    ),
 }
 
 
@@ -160,5 +166,7 @@ def test_png_sources_and_mods_that_need_rgb_give_the_exact_bytes(scenes, tmp_pat
     assert files_in(modify(source, f"{flip},{RESIZE}")) == files_in(
         modify(source, f"{flip},{RESIZE}(exact=True)")
     )
+    twice = f"{RESIZE}(size=64, exact=%s),{RESIZE}(exact=%s)"
+    assert files_in(modify(source, twice % (False, False))) == files_in(modify(source, twice % (True, True)))
     mirrored = tf.io.encode_jpeg(decoded(files["photo"])[::-1]).numpy()
     assert files_in(modify(source, "flip_images"))["photo"] == mirrored
