@@ -134,8 +134,10 @@ class LeRobotShard(Shard):
         return values
 
     def _times(self, table: pa.Table) -> np.ndarray:
-        if (np.diff(read_values(table, "frame_index", _INTEGER)) <= 0).any():
-            raise DataError("the episode's rows are not in the order of frame_index")
+        # GR00T's datasets have no frame_index.
+        order = next((key for key in ("frame_index", "index") if key in table.column_names), None)
+        if order and (np.diff(read_values(table, order, _INTEGER)) <= 0).any():
+            raise DataError(f"the episode's rows are not in the order of {order}")
         times = read_values(table, "timestamp", _REAL)
         if not (np.abs(times) < 1e9).all() and self.shared.sources.cameras:
             raise DataError("a timestamp is not a time in a video")

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import itertools
 import json
 import os
 import re
@@ -312,3 +313,12 @@ def test_images_have_the_size_and_type_that_they_are_stored_with(source, convert
         edit_table(source / DATA, **{"../depth": list(map(tiff, [*planes[:-1], last]))})
         with pytest.raises(DataError, match=message):
             convert(source)
+
+
+def test_frame_index_may_be_absent_as_in_the_datasets_of_gr00t(source, convert):
+    columns = pq.read_table(source / DATA).drop_columns(["frame_index"]).to_pydict()
+    write_table(source / DATA, columns | {"index": ROWS})
+    assert frame_numbers(convert(source)) == [list(ROWS[a:b]) for a, b in itertools.pairwise(STARTS)]
+    edit_table(source / DATA, index=ROWS[::-1])
+    with pytest.raises(DataError, match="not in the order of index"):
+        convert(source)
