@@ -54,9 +54,11 @@ class KeyMap:
         return warnings
 
 
-def map_keys(schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str]) -> KeyMap:
-    """`earlier_keys` are those that features had in a LeRobot source, which they keep."""
-    key_map = KeyMap(instruction=_instruction(schema))
+def map_keys(
+    schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str], task_key: str | None
+) -> KeyMap:
+    """The features of a LeRobot source keep their `earlier_keys`, and its `task_key` stays the task."""
+    key_map = KeyMap(instruction=_instruction(schema, task_key))
     taken = {*POSITION_COLUMNS, TASK}
     for leaf in schema.leaves.values():
         if leaf is key_map.instruction and leaf.per_step and leaf.is_text:
@@ -75,17 +77,17 @@ def map_keys(schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str]) 
     return key_map
 
 
-def _instruction(schema: Schema) -> Leaf | None:
+def _instruction(schema: Schema, task_key: str | None) -> Leaf | None:
     candidates = [
         leaf
         for leaf in schema.leaves.values()
-        if leaf.path[-1] in _INSTRUCTION_NAMES
+        if (leaf.path[-1] in _INSTRUCTION_NAMES or leaf.key == task_key)
         and len(leaf.levels) == leaf.per_step
         # Language Table stores its text as UTF-8 bytes in integers, padded with zeros.
         and ((leaf.is_text and not leaf.shape) or (leaf.dtype, leaf.shape) == (np.int32, (512,)))
     ]
     return min(
-        candidates,
+        [leaf for leaf in candidates if leaf.key == task_key] or candidates,
         key=lambda leaf: (not leaf.is_text, _INSTRUCTION_NAMES.index(leaf.path[-1]), not leaf.per_step),
         default=None,
     )

@@ -105,7 +105,12 @@ def plan_sink(name: DatasetName, source: Source, schema: Schema, options: Format
     warnings: list[str] = []
     schema = _with_true_sizes(source, schema, warnings.append)
     earlier = source if isinstance(source, LeRobotSource) else None
-    keys = map_keys(schema, options.video != "none", earlier.stored_keys if earlier else {})
+    keys = map_keys(
+        schema,
+        options.video != "none",
+        earlier.stored_keys if earlier else {},
+        earlier.task_key if earlier else None,
+    )
     export = Export(
         version=V3 if options.to == "lerobot" else V2,
         codec=options.video or "h264",

@@ -40,6 +40,7 @@ _KNOWN_META = re.compile(
 class LeRobotSource(Source):
     declared: Json  # meta/info.json.
     stored_keys: dict[str, str]  # The LeRobot key of each feature.
+    task_key: str | None  # That of the feature which holds the tasks.
     other_files: dict[str, bool]
 
     def identity(self) -> Json:
@@ -101,6 +102,7 @@ def open_folder(folder: Location) -> LeRobotSource:
         warnings=warnings,
         declared=declared,
         stored_keys={feature.leaf.key: feature.key for feature in sources.features},
+        task_key=sources.task.key if sources.task else None,
         other_files={
             file: not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
             for file, entry in metadata.listing("").items()

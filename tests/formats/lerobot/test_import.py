@@ -322,3 +322,17 @@ def test_frame_index_may_be_absent_as_in_the_datasets_of_gr00t(source, convert):
     edit_table(source / DATA, index=ROWS[::-1])
     with pytest.raises(DataError, match="not in the order of index"):
         convert(source)
+
+
+def declare(source, features):
+    edit_json(source / "meta/info.json", lambda info: info["features"].update(features))
+
+
+def test_a_column_of_instructions_does_not_replace_the_tasks(source, convert):
+    edit_table(source / DATA, language_instruction=["other"] * len(ROWS))
+    declare(source, {"language_instruction": {"dtype": "string", "shape": [1]}})
+    exported = convert(convert(source, "lerobot-v2.1"), "lerobot")
+    tasks = pq.read_table(exported / "meta/tasks.parquet")["task"].to_pylist()
+    data = pq.read_table(exported / "data/chunk-000/file-000.parquet").to_pydict()
+    assert [tasks[number] for number in data["task_index"]] == [("even", "odd")[row % 2] for row in ROWS]
+    assert data["language_instruction"] == ["other"] * len(ROWS)
