@@ -60,6 +60,10 @@ class Export:
                 ranges[split] = f"{episodes}:{episodes + count}"
             episodes += count
         features = {feature.key: self._declaration(feature) for feature in self.keys.features}
+        # Policies take the cameras in this order, so a LeRobot source keeps its own.
+        features = {
+            key: features[key] for key in self.earlier.get("features", ()) if key in features
+        } | features
         for key, dtype in POSITION_COLUMNS.items():
             features[key] = {"dtype": dtype, "shape": [1], "names": None}
         if self.version == V3:

@@ -336,3 +336,13 @@ def test_a_column_of_instructions_does_not_replace_the_tasks(source, convert):
     data = pq.read_table(exported / "data/chunk-000/file-000.parquet").to_pydict()
     assert [tasks[number] for number in data["task_index"]] == [("even", "odd")[row % 2] for row in ROWS]
     assert data["language_instruction"] == ["other"] * len(ROWS)
+
+
+def test_cameras_keep_their_order_when_the_version_changes(source, convert):
+    second = "observation.images.arm"
+    shutil.copytree(source / "videos" / CAMERA, source / "videos" / second)
+    columns = pq.read_table(source / EPISODES).to_pydict()
+    edit_table(source / EPISODES, **{key.replace(CAMERA, second): rows for key, rows in columns.items()})
+    declare(source, {second: {"dtype": "video", "shape": [32, 32, 3]}})
+    features = read_json(convert(source, "lerobot-v2.1") / "meta/info.json")["features"]
+    assert list(features)[:4] == [CAMERA, "action", "action.gripper", second]
