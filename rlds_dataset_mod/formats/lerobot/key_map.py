@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlds_dataset_mod.episodes.leaf import Leaf, dtype_name
+from rlds_dataset_mod.episodes.leaf import Json, Leaf, dtype_name
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.lerobot.layout import (
@@ -55,9 +55,13 @@ class KeyMap:
 
 
 def map_keys(
-    schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str], task_key: str | None
+    schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str], task_key: str | None, declared: Json
 ) -> KeyMap:
-    """The features of a LeRobot source keep their `earlier_keys`, and its `task_key` stays the task."""
+    """The features of a LeRobot source keep their `earlier_keys`, and its `task_key` stays the task.
+
+    Those that it `declared` as numbers stay numbers, even if they are shaped as pictures.
+    """
+    numbers = {key for key, name in earlier_keys.items() if declared[name]["dtype"] not in ("video", "image")}
     key_map = KeyMap(instruction=_instruction(schema, task_key))
     taken = {*POSITION_COLUMNS, TASK}
     for leaf in schema.leaves.values():
@@ -65,7 +69,7 @@ def map_keys(
             continue
         if leaf.kind == "opaque":
             key_map.dropped.append(leaf)
-        elif stored := _stored_form(leaf, uses_video):
+        elif stored := _stored_form(leaf, uses_video, leaf.kind == "tensor" and leaf.key in numbers):
             key = earlier_keys.get(leaf.key) or _key(leaf, is_picture=stored[0] in ("video", "image"))
             key = key.replace("/", ".")  # lerobot refuses it, and a camera's key names a folder.
             while key in taken:
@@ -100,7 +104,7 @@ def _key(leaf: Leaf, is_picture: bool) -> str:
     return key
 
 
-def _stored_form(leaf: Leaf, uses_video: bool) -> tuple[str, tuple[int, ...]] | None:
+def _stored_form(leaf: Leaf, uses_video: bool, stays_numbers: bool) -> tuple[str, tuple[int, ...]] | None:
     """The dtype and shape to declare, or None if no column can hold the feature."""
     if not leaf.per_step or len(leaf.levels) > 1 or len(leaf.path) < 2 or leaf.is_optional:
         return None
@@ -114,7 +118,7 @@ def _stored_form(leaf: Leaf, uses_video: bool) -> tuple[str, tuple[int, ...]] | 
         return None
     if leaf.is_text:
         return ("string", (1,)) if shape in ((), (1,)) else None
-    if _is_picture(leaf, shape):
+    if _is_picture(leaf, shape) and not stays_numbers:
         shape = (*shape, 1)[:3]
         is_colour = leaf.dtype == np.uint8 and shape[2] == 3 and not MUST_BE_EXACT.search(leaf.key)
         return "video" if is_colour and uses_video else "image", shape

@@ -105,12 +105,10 @@ def plan_sink(name: DatasetName, source: Source, schema: Schema, options: Format
     warnings: list[str] = []
     schema = _with_true_sizes(source, schema, warnings.append)
     earlier = source if isinstance(source, LeRobotSource) else None
-    keys = map_keys(
-        schema,
-        options.video != "none",
-        earlier.stored_keys if earlier else {},
-        earlier.task_key if earlier else None,
+    stored = (
+        (earlier.stored_keys, earlier.task_key, earlier.declared["features"]) if earlier else ({}, None, {})
     )
+    keys = map_keys(schema, options.video != "none", *stored)
     export = Export(
         version=V3 if options.to == "lerobot" else V2,
         codec=options.video or "h264",

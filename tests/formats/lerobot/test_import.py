@@ -346,3 +346,11 @@ def test_cameras_keep_their_order_when_the_version_changes(source, convert):
     declare(source, {second: {"dtype": "video", "shape": [32, 32, 3]}})
     features = read_json(convert(source, "lerobot-v2.1") / "meta/info.json")["features"]
     assert list(features)[:4] == [CAMERA, "action", "action.gripper", second]
+
+
+def test_numbers_shaped_as_a_picture_stay_numbers_when_the_version_changes(source, convert):
+    touch = np.random.default_rng(0).integers(256, size=(len(ROWS), 16, 16, 3)).tolist()
+    edit_table(source / DATA, touch=touch)
+    declare(source, {"touch": {"dtype": "uint8", "shape": [16, 16, 3]}})
+    files = sorted(convert(source, "lerobot-v2.1").glob("data/*/*"))
+    assert pq.read_table(files, partitioning=None)["touch"].to_pylist() == touch
