@@ -22,7 +22,7 @@ from rlds_dataset_mod.formats.lerobot.rlds_files import EXTRAS_PATH, RLDS_FOLDER
 from rlds_dataset_mod.formats.lerobot.shards import DatasetFacts, LeRobotShard, files_of
 from rlds_dataset_mod.formats.lerobot.stored_file import StoredFile
 from rlds_dataset_mod.formats.lerobot.table_reading import EpisodeTable, read_values
-from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, read_provenance
+from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, file_checksum, read_provenance
 from rlds_dataset_mod.formats.source import DatasetName, Shard, Source
 from rlds_dataset_mod.formats.tfds.folder import VERSION
 from rlds_dataset_mod.storage import Location
@@ -62,15 +62,22 @@ def open_folder(folder: Location) -> LeRobotSource:
     with described():
         cameras = [key for key, feature in declared["features"].items() if feature["dtype"] == "video"]
     entries = metadata.episodes(cameras)
+    provenance, tasks_name = read_provenance(folder), layout.TASKS_FILES[metadata.version]
+    tasks = metadata.file(tasks_name)
+    has_tasks = any(read_tasks(tasks).values())  # Read here, so that a fault in it shows before any work.
     exported = _still_valid(read_origin(folder), entries, warnings.append)
+    if exported and not exported[0].task and has_tasks:
+        # The export's tasks added nothing to its features, but those set since then do.
+        written = provenance["shards"].get(tasks_name, {}) if provenance else {}
+        if written.get("checksum") != file_checksum(tasks.location, tasks.size or 0):
+            exported = dataclasses.replace(exported[0], task=layout.INSTRUCTION_KEY), exported[1]
     if empty := sum(entry.length <= 0 for entry in entries):
         warnings.append(f"leaving out {counted(empty, 'episode')} without steps.")
         entries = [entry for entry in entries if entry.length > 0]
     with described():
         sources = plan_leaves(declared["features"], exported, _first_images(entries))
         splits = _split(entries, declared.get("splits") or {}, warnings.append)
-    shared = DatasetFacts(sources, metadata.fps, metadata.file(layout.TASKS_FILES[metadata.version]))
-    read_tasks(shared.tasks)  # So that a fault in it shows before any work.
+    shared = DatasetFacts(sources, metadata.fps, tasks)
 
     warnings += sources.warnings
     if sources.unread:
@@ -78,7 +85,6 @@ def open_folder(folder: Location) -> LeRobotSource:
         warnings.append(f"features that RLDS has no type for are not carried over: {unread}.")
     if metadata.other_columns:
         warnings.append(f"the episodes' own {listed(sorted(metadata.other_columns))} are not carried over.")
-    provenance = read_provenance(folder)
     others = [f"meta/{name}" for name in metadata.listing("meta") if not _KNOWN_META.fullmatch(name)]
     if others := [name for name in others if name not in (provenance["shards"] if provenance else ())]:
         warnings.append(f"these are not carried over: {listed(others)}.")

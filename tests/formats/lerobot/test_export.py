@@ -292,3 +292,16 @@ convert_dataset(out, "c", **options)
 """
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert "pip install 'rlds_dataset_mod[lerobot]'" in result.stderr.splitlines()[-1], result.stderr
+
+
+@pytest.mark.parametrize("of_episode", [{}, {"instruction": "old"}])
+def test_tasks_that_were_set_after_the_export_come_back(tmp_path, convert, of_episode):
+    features = rlds_features({"state": np.float32}, **dict.fromkeys(of_episode, F.Text()))
+    source = write_dataset(
+        tmp_path / "data", features, {"train": [rlds_episode(0, [{"state": 1}], **of_episode)]}
+    )
+    exported = convert(source, "lerobot-v2.1", fps=5)
+    assert read_examples(convert(exported)) == read_examples(source)
+    (exported / "meta/tasks.jsonl").write_text('{"task_index": 0, "task": "wave"}\n')
+    assert read_episodes(convert(exported))[0]["steps"][0]["language_instruction"] == b"wave"
+    assert pq.read_table(convert(exported, "lerobot") / "meta/tasks.parquet")["task"].to_pylist() == ["wave"]
