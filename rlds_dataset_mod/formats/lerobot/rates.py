@@ -31,6 +31,11 @@ def choose_rate(source: Source, given: float | None) -> tuple[Fraction, str]:
         fps, origin = given, "as --fps says"
         if source.fps and source.fps != given:
             origin += f". The source states {source.fps:g}; no step is added or dropped"
+    elif _was_subsampled(source):
+        raise RldsModError(
+            f"{source.folder} was made with subsample_steps, which changes the number of steps a second. "
+            "Give the new one with --fps."
+        )
     elif source.fps:
         fps, origin = source.fps, "as the source states (--fps overrules it)"
     elif name in _KNOWN_RATES:
@@ -44,3 +49,15 @@ def choose_rate(source: Source, given: float | None) -> tuple[Fraction, str]:
         raise RldsModError(f"{source.folder} states {fps} steps a second. Give the true number with --fps.")
     # Videos count time in fractions, of which 30000/1001 has the largest denominator in use.
     return Fraction(fps).limit_denominator(1001), f"Steps a second: {fps:g}, {origin}."
+
+
+def _was_subsampled(source: Source) -> bool:
+    """Whether an earlier run thinned the steps, and no export has stated their rate since."""
+    if not source.provenance:
+        return False
+    for run in (source.provenance, *reversed(source.provenance["history"])):
+        if "lerobot" in run.get("job", {}).get("output", {}):
+            break
+        if any(mod.get("name") == "subsample_steps" for mod in run.get("mods", ())):
+            return True
+    return False

@@ -305,3 +305,14 @@ def test_tasks_that_were_set_after_the_export_come_back(tmp_path, convert, of_ep
     (exported / "meta/tasks.jsonl").write_text('{"task_index": 0, "task": "wave"}\n')
     assert read_episodes(convert(exported))[0]["steps"][0]["language_instruction"] == b"wave"
     assert pq.read_table(convert(exported, "lerobot") / "meta/tasks.parquet")["task"].to_pylist() == ["wave"]
+
+
+def test_subsampling_in_an_earlier_run_does_not_keep_the_old_rate(tmp_path, convert):
+    thinned = convert(small_dataset(tmp_path, name="droid"), mods="subsample_steps(2)")
+    for source in (thinned, convert(thinned, mods="drop_features('camera')")):
+        with pytest.raises(RldsModError, match="Give the new one with --fps"):
+            convert(source, "lerobot")
+    back = convert(convert(thinned, "lerobot", fps=7.5))
+    assert read_json(convert(back, "lerobot-v2.1") / "meta/info.json")["fps"] == 7.5
+    with pytest.raises(RldsModError, match="Give the new one with --fps"):
+        convert(convert(back, mods="subsample_steps(2)"), "lerobot")
