@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.episodes.leaf import Json
@@ -63,7 +63,7 @@ class Clip:
             for packet in self._packets():
                 for frame in decoder.decode(packet):
                     if step < len(self.wanted) and frame.pts == self.wanted[step] and not frame.is_corrupt:
-                        yield _pixels(converter.reformat(frame, format=pixel_format))
+                        yield _pixels(_converted(frame, pixel_format, converter))
                         step += 1
         except MemoryError:
             raise
@@ -79,6 +79,20 @@ class Clip:
             packet.pts = time
             yield packet
         yield None
+
+
+def _converted(frame: av.VideoFrame, pixel_format: str, converter: VideoReformatter) -> av.VideoFrame:
+    if frame.format.name == pixel_format:
+        return frame
+    # PyAV 15 heeds a frame's range only if it is passed, and its matrix only if the output's differs.
+    # RGB has no matrix, so one is named that no video uses.
+    return converter.reformat(
+        frame,
+        format=pixel_format,
+        src_color_range=frame.color_range,
+        dst_color_range=ColorRange.JPEG,
+        dst_colorspace=Colorspace.FCC,
+    )
 
 
 def _pixels(frame: av.VideoFrame) -> np.ndarray:

@@ -354,3 +354,22 @@ def test_numbers_shaped_as_a_picture_stay_numbers_when_the_version_changes(sourc
     declare(source, {"touch": {"dtype": "uint8", "shape": [16, 16, 3]}})
     files = sorted(convert(source, "lerobot-v2.1").glob("data/*/*"))
     assert pq.read_table(files, partitioning=None)["touch"].to_pylist() == touch
+
+
+@pytest.mark.parametrize(("matrix", "is_full"), [("bt709", False), ("bt709", True), ("smpte170m", True)])
+def test_colours_follow_the_matrix_and_range_that_the_video_states(matrix, is_full):
+    colour = np.array([200, 40, 60])
+    weights = np.array([0.2126, 0.7152, 0.0722] if matrix == "bt709" else [0.299, 0.587, 0.114])
+    luma = colour @ weights
+    blue, red = ((colour[c] - luma) / (2 - 2 * weights[c]) for c in (2, 0))
+    values = np.array([luma, blue, red]) * (1 if is_full else np.array([219, 224, 224]) / 255)
+    planes = (
+        np.rint(values + np.array([0 if is_full else 16, 128, 128])).astype(np.uint8).repeat([1024, 256, 256])
+    )
+    encoder = av.CodecContext.create("libx264", "w")
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = 32, 32, "yuv420p", Fraction(1, 30)
+    encoder.options = {"qp": "1", "colorspace": matrix, "color_range": "pc" if is_full else "tv"}
+    frame = av.VideoFrame.from_ndarray(planes.reshape(48, 32), "yuv420p")
+    packets = [(bytes(packet), 0) for packet in encoder.encode(frame) + encoder.encode(None)]
+    (pixels,) = Clip("video", "h264", None, packets, [0]).frames("rgb24")
+    assert np.abs(pixels - colour).max() <= 3
