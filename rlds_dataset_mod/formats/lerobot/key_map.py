@@ -90,8 +90,10 @@ def _instruction(schema: Schema, task_key: str | None) -> Leaf | None:
         # Language Table stores its text as UTF-8 bytes in integers, padded with zeros.
         and ((leaf.is_text and not leaf.shape) or (leaf.dtype, leaf.shape) == (np.int32, (512,)))
     ]
+    if tasks := [leaf for leaf in candidates if leaf.key == task_key]:
+        return tasks[0]
     return min(
-        [leaf for leaf in candidates if leaf.key == task_key] or candidates,
+        candidates,
         key=lambda leaf: (not leaf.is_text, _INSTRUCTION_NAMES.index(leaf.path[-1]), not leaf.per_step),
         default=None,
     )

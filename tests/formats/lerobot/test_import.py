@@ -328,9 +328,10 @@ def declare(source, features):
     edit_json(source / "meta/info.json", lambda info: info["features"].update(features))
 
 
-def test_a_column_of_instructions_does_not_replace_the_tasks(source, convert):
-    edit_table(source / DATA, language_instruction=["other"] * len(ROWS))
-    declare(source, {"language_instruction": {"dtype": "string", "shape": [1]}})
+@pytest.mark.parametrize("keys", [["language_instruction"], ["language_instruction", "task"]])
+def test_a_column_of_instructions_does_not_replace_the_tasks(source, convert, keys):
+    edit_table(source / DATA, **dict.fromkeys(keys, ["other"] * len(ROWS)))
+    declare(source, {key: {"dtype": "string", "shape": [1]} for key in keys})
     exported = convert(convert(source, "lerobot-v2.1"), "lerobot")
     tasks = pq.read_table(exported / "meta/tasks.parquet")["task"].to_pylist()
     data = pq.read_table(exported / "data/chunk-000/file-000.parquet").to_pydict()
