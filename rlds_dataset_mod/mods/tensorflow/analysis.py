@@ -66,6 +66,8 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
         obstacle = "the job was begun that way"
     elif trace is None or trace.inner_graphs or doubt.startswith("builds"):
         obstacle = "the episodes pass through Python code"
+    elif trace.graph.gives_python_a_dataset:
+        obstacle = "the mod gives a dataset to Python code"
     elif because and trace.graph.calls_python:
         obstacle = "the mod calls Python code, which may look at their shapes"
     elif time.monotonic() - started > _MAX_SECONDS_A_TRACE:

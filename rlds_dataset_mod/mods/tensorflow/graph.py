@@ -60,6 +60,12 @@ class DatasetGraph:
     def calls_python(self) -> bool:
         return any(node.op in _PYTHON for node in self._nodes)
 
+    @property
+    def gives_python_a_dataset(self) -> bool:
+        """A dataset travels as a variant, whose type does not show what it holds."""
+        types = (node.attr["Tin"].list.type for node in self._nodes if node.op in _PYTHON)
+        return any(tf.variant.as_datatype_enum in inputs for inputs in types)
+
     def operation_across_episodes(self) -> str | None:
         """The name of one whose result for an episode depends on the others, such as "take"."""
         for node in self._outer:

@@ -110,6 +110,13 @@ def through_a_generator(ds):
     return tf.data.Dataset.from_generator(generate, output_signature=ds.element_spec)
 
 
+def brightness_from_python(episode):
+    def total(steps):
+        return np.int64(sum(step["observation"]["a"].numpy().sum() for step in steps))
+
+    return {**episode, "id": tf.ensure_shape(tf.py_function(total, [episode["steps"]], tf.int64), ())}
+
+
 # The function, and the images that it needs decoded.
 PER_EPISODE = {
     "halve": (on_action(lambda action, _: action / 2), set()),
@@ -133,6 +140,7 @@ PER_EPISODE = {
     "is_text": (on_action(lambda x, o: x * 2 if o["a"].dtype == tf.string else x * 3), ALL),
     "wiring": (on_observation(lambda o, _: {"b": o["a"] if o["a"].shape.rank else o["b"]}), {"a"}),
     "python": (on_action(rank_kept_by_python), {"any_size"}),
+    "steps_to_python": (lambda ds: ds.map(brightness_from_python), ALL),
     "dark": (lambda ds: ds.filter(lambda e: tf.reduce_max(e["goal"]) % 2 == 0), {"goal"}),
 }
 ACROSS_EPISODES = {
