@@ -79,7 +79,10 @@ class DatasetGraph:
         if not any(map(_is_source, self._upstream([self._last]))):
             return "builds its episodes in Python, where it may count or remember them"
         if any(_WRITES_STATE.match(node.op) for node in self._nodes):
-            return "changes a variable or a table"
+            # Serialising a variable adds an assignment, so one that is only read counts too.
+            return "uses a variable or changes a table"
+        if any(map(_is_handle, self._outer)):
+            return "draws from an iterator or a random dataset that all episodes share"
         if any(name in node.attr and node.attr[name].i for node in self._nodes for name in ("seed", "seed2")):
             return "draws seeded random numbers"
         return None
@@ -135,6 +138,11 @@ def _is_source(node: Any) -> bool:
     return "metadata" in node.attr and node.attr["metadata"].s.endswith(SOURCE_NAME.encode())
 
 
+def _is_handle(node: Any) -> bool:
+    """Whether it refers to state that the graph cannot show, such as shuffle's source of seeds."""
+    return node.op == "Const" and node.attr["dtype"].type == tf.resource.as_datatype_enum
+
+
 def _attributes(node: Any) -> dict[str, Any]:
     return {name: node.attr[name] for name in sorted(node.attr) if name not in _IGNORED_ATTRIBUTES}
 
@@ -145,8 +153,8 @@ def _function_names(value: Any) -> list[str]:
 
 def _settings(node: Any, function_numbers: dict[str, int]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    if node.op == "Const" and node.attr["dtype"].type == tf.resource.as_datatype_enum:
-        return settings  # A generated handle, such as that of shuffle's source of seeds.
+    if _is_handle(node):
+        return settings  # Its name is generated.
     for name, value in _attributes(node).items():
         describes_values = value.type or value.list.type or value.HasField("shape") or value.list.shape
         if functions := _function_names(value):

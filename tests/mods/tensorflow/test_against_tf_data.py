@@ -117,6 +117,16 @@ def brightness_from_python(episode):
     return {**episode, "id": tf.ensure_shape(tf.py_function(total, [episode["steps"]], tf.int64), ())}
 
 
+def counted_by_an_iterator(ds):
+    numbers = iter(tf.data.Dataset.range(100, 200))
+    return ds.map(lambda episode: {**episode, "id": next(numbers)})
+
+
+def drawn_from_a_shuffle(ds):
+    numbers = tf.data.Dataset.range(50).shuffle(50, seed=1).take(1)
+    return ds.map(lambda episode: {**episode, "id": numbers.get_single_element()})
+
+
 # The function, and the images that it needs decoded.
 PER_EPISODE = {
     "halve": (on_action(lambda action, _: action / 2), set()),
@@ -156,6 +166,8 @@ ACROSS_EPISODES = {
         set(),
     ),
     "variable": (counted_by_a_variable, None),
+    "iterator": (counted_by_an_iterator, None),
+    "shared_shuffle": (drawn_from_a_shuffle, None),
     "two_passes": (minus_the_mean_id, ALL),
     "generator": (through_a_generator, ALL),
     "after_numpy": (lambda ds: FilterSuccess.mod_dataset(ds.take(4)), ALL),
