@@ -30,6 +30,7 @@ _MARKER = np.dtype(np.complex128)
 _ELEMENTS_OF_A_LARGE_TENSOR = 4096
 # A mod_dataset that loads a model is not called again and again.
 _MAX_SECONDS_A_TRACE = 20.0
+_EPISODES_OF_A_LONG_SPLIT = 100_003
 
 
 class _Trace(NamedTuple):
@@ -55,6 +56,15 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
         doubt = next(filter(None, (graph.possible_state() for graph in graphs)), "")
     except _CannotInspect as error:
         trace, across, doubt = None, None, str(error)
+    is_slow = time.monotonic() - started > _MAX_SECONDS_A_TRACE
+    is_stream = setting or across or (doubt and setting is None)
+    varies = False
+    if trace and not is_stream and not follows_first_release:
+        varies = not _traces_alike(mod, schema, trace, _EPISODES_OF_A_LONG_SPLIT)
+        if varies and _traces_alike(mod, schema, trace, 1):
+            across = "len or cardinality"
+        elif varies:
+            doubt = doubt or "differs from call to call, so the workers would disagree"
     because = "it sets SEQUENTIAL" if setting else ""
     if across:
         because = f"its mod_dataset uses {across} on episodes"
@@ -70,13 +80,38 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
         obstacle = "the mod gives a dataset to Python code"
     elif because and trace.graph.calls_python:
         obstacle = "the mod calls Python code, which may look at their shapes"
-    elif time.monotonic() - started > _MAX_SECONDS_A_TRACE:
+    elif varies:
+        obstacle = "mod_dataset is not the same on every call"
+    elif is_slow:
         obstacle = "mod_dataset takes too long to be traced again"
     else:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-            warnings.simplefilter("ignore")  # What the mod has to say, it said the first time.
+        with _quietly():
             return _Search(mod, schema, output, trace).plan(plan, large)
     return replace(plan, decoded_because={leaf.key: obstacle for leaf in large})
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """What the mod has to say, it said the first time."""
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _traces_alike(mod: Any, schema: Schema, first: _Trace, episodes: int) -> bool:
+    """What a mod works out in Python, such as `len(ds)`, shows in its graph only as a constant."""
+
+    def outlines(trace: _Trace) -> list[Any]:
+        return [graph.outline() for graph in (trace.graph, *trace.inner_graphs)]
+
+    try:
+        with _quietly():
+            second = _trace(mod, schema, episodes)
+    except MemoryError:
+        raise
+    except Exception:  # Whatever the mod's code raises on meeting that length.
+        return False
+    return outlines(second) == outlines(first)
 
 
 def _is_large(leaf: Leaf) -> bool:
@@ -84,7 +119,7 @@ def _is_large(leaf: Leaf) -> bool:
     return leaf.kind == "image" or (leaf.dtype != STRING and size >= _ELEMENTS_OF_A_LARGE_TENSOR)
 
 
-def _trace(mod: Any, schema: Schema) -> _Trace:
+def _trace(mod: Any, schema: Schema, episodes: int = 1) -> _Trace:
     reads: list[bool] = []
 
     def fetch() -> Arrays:
@@ -93,7 +128,7 @@ def _trace(mod: Any, schema: Schema) -> _Trace:
 
     inner: list[Any] = []
     try:
-        dataset = call_mod_dataset(mod, schema, single_episode(schema, fetch), inner_datasets=inner)
+        dataset = call_mod_dataset(mod, schema, single_episode(schema, fetch, episodes), inner_datasets=inner)
     except Exception:
         if not reads:
             raise

@@ -79,7 +79,7 @@ def to_dataset(schema: Schema, generate: Callable[[], Iterable[Arrays]]) -> Any:
     return _nested(schema, tf.data.Dataset.from_generator(generate, output_signature=_signatures(schema)))
 
 
-def single_episode(schema: Schema, fetch: Callable[[], Arrays]) -> Any:
+def single_episode(schema: Schema, fetch: Callable[[], Arrays], repeats: int = 1) -> Any:
     """Calls `fetch` each time it is iterated. A generator is slower to start, and resets malloc's tuning."""
     signature = _signatures(schema)
     specs = tf.nest.flatten(signature)
@@ -90,7 +90,8 @@ def single_episode(schema: Schema, fetch: Callable[[], Arrays]) -> Any:
             tensor.set_shape(spec.shape)
         return tf.nest.pack_sequence_as(signature, tf.nest.flatten(tensors))
 
-    return _nested(schema, tf.data.Dataset.range(1).map(tf.autograph.experimental.do_not_convert(load)))
+    episodes = tf.data.Dataset.range(repeats).map(tf.autograph.experimental.do_not_convert(load))
+    return _nested(schema, episodes)
 
 
 def _nested(schema: Schema, flat: Any) -> Any:

@@ -127,6 +127,11 @@ def drawn_from_a_shuffle(ds):
     return ds.map(lambda episode: {**episode, "id": numbers.get_single_element()})
 
 
+def all_but_the_last_two(ds):
+    count = len(ds)
+    return ds.filter(lambda episode: episode["id"] < count - 2)
+
+
 # The function, and the images that it needs decoded.
 PER_EPISODE = {
     "halve": (on_action(lambda action, _: action / 2), set()),
@@ -168,6 +173,7 @@ ACROSS_EPISODES = {
     "variable": (counted_by_a_variable, None),
     "iterator": (counted_by_an_iterator, None),
     "shared_shuffle": (drawn_from_a_shuffle, None),
+    "length": (all_but_the_last_two, ALL),
     "two_passes": (minus_the_mean_id, ALL),
     "generator": (through_a_generator, ALL),
     "after_numpy": (lambda ds: FilterSuccess.mod_dataset(ds.take(4)), ALL),
@@ -231,6 +237,16 @@ def test_the_result_is_that_of_tf_data(source, modify, monkeypatch, capsys, name
     assert ("as one stream" in printed) == (name in ACROSS_EPISODES)
     explained = " ".join(line for line in printed.splitlines() if "Custom decodes" in line)
     assert all(f"{key}," in explained or f"{key}:" in explained for key in decoded)
+
+
+def test_a_number_drawn_in_mod_dataset_is_drawn_once(source, modify, capsys):
+    def offset(ds):
+        drawn = int(np.random.default_rng().integers(2**40))
+        return ds.map(lambda episode: {**episode, "id": episode["id"] + drawn})
+
+    numbers = ids(modify(source, [as_mod(offset)]))
+    assert [number - numbers[0] for number in numbers] == list(range(6))
+    assert "as one stream" in capsys.readouterr().out
 
 
 def test_streams_follow_each_other_among_other_mods(source, modify, capsys):
