@@ -47,6 +47,7 @@ class _CannotInspect(Exception):
 def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: bool) -> DatasetModPlan:
     setting = getattr(mod, "SEQUENTIAL", None)
     large = [leaf for leaf in schema.leaves.values() if _is_large(leaf)]
+    seed, _ = tf.compat.v1.get_seed(None)
     started = time.monotonic()
     trace: _Trace | None
     try:
@@ -70,7 +71,9 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
         because = f"its mod_dataset uses {across} on episodes"
     elif doubt and setting is None and not follows_first_release:
         because = f"its mod_dataset {doubt} (if each episode is independent, set SEQUENTIAL = False)"
-    plan = DatasetModPlan(whole_split_because=because, may_keep_state=bool(doubt))
+    if doubt and not because:
+        seed = None  # The mod starts afresh for each episode, so all would get the same numbers.
+    plan = DatasetModPlan(whole_split_because=because, may_keep_state=bool(doubt), random_seed=seed)
 
     if follows_first_release:
         obstacle = "the job was begun that way"

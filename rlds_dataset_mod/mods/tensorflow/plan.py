@@ -11,6 +11,8 @@ class DatasetModPlan:
     whole_split_because: str = ""
     # If so, and it gets one episode at a time all the same, it must start afresh for each.
     may_keep_state: bool = False
+    # What the user gave to tf.random.set_seed, which a worker has not seen.
+    random_seed: int | None = None
     # The keys of the input that it only passes along, and the keys of the output at which they arrive.
     passed_inputs: frozenset[str] = frozenset()
     passed_outputs: frozenset[str] = frozenset()

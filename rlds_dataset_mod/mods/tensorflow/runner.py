@@ -51,7 +51,8 @@ class EpisodeRunner:
         self._pending: Arrays = {}
         self._index, self._was_fed = 0, False
         fed = schema if plan.needs_true_shapes else with_scalars(schema, plan.passed_inputs)
-        dataset = call_mod_dataset(mod, fed, single_episode(fed, self._feed), lambda: self._index)
+        source = single_episode(fed, self._feed)
+        dataset = call_mod_dataset(mod, fed, source, lambda: self._index, seed=plan.random_seed)
         self._reader = RepeatedReader(dataset)
 
     def _feed(self) -> Arrays:
@@ -157,7 +158,7 @@ class SplitRunner:
             if count is not None:
                 # For len(ds). With assert_cardinality, damage would make ignore_errors loop for ever.
                 source = source.concatenate(to_dataset(fed, list).repeat()).take(count)
-            elements = iter(for_reading(call_mod_dataset(self.mod, fed, source)))
+            elements = iter(for_reading(call_mod_dataset(self.mod, fed, source, seed=self.plan.random_seed)))
         for position in itertools.count():
             with blame(f"mod {self.label}, at its episode {position} of split {split}"):
                 if (element := next(elements, None)) is None:

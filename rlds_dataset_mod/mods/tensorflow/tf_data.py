@@ -42,7 +42,10 @@ def call_mod_dataset(
     source: Any,
     source_index: Callable[[], int] | None = None,
     inner_datasets: list[Any] | None = None,
+    seed: int | None = None,
 ) -> Any:
+    if seed is not None:
+        tf.random.set_seed(seed)
     feed = Feed(schema, source.element_spec, source_index, inner_datasets)
     with holding(running_mod, mod), holding(current_feed, feed):
         dataset = mod.mod_dataset(source)

@@ -249,6 +249,16 @@ def test_a_number_drawn_in_mod_dataset_is_drawn_once(source, modify, capsys):
     assert "as one stream" in capsys.readouterr().out
 
 
+def test_the_global_seed_gives_the_order_of_tf_data(source, modify):
+    episodes = plain(source)
+    try:
+        tf.random.set_seed(5)
+        expected = [int(episode["id"]) for episode in episodes.shuffle(6)]
+        assert ids(modify(source, [as_mod(lambda ds: ds.shuffle(6))])) == expected
+    finally:
+        tf.random.set_seed(None)
+
+
 def test_streams_follow_each_other_among_other_mods(source, modify, capsys):
     first, second = as_mod(lambda ds: ds.skip(1)), as_mod(lambda ds: ds.repeat(2).take(5))
     output = modify(source, ["filter_success", first, "trim_steps(first=1)", second, "add_episode_id"])
