@@ -56,6 +56,15 @@ def source(tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="module")
+def blind(tmp_path_factory):
+    """Without images, which makes a mod quick to analyse."""
+    splits = {"train": [rlds_episode(n, [{"state": n}]) for n in range(6)]}
+    return write_dataset(
+        tmp_path_factory.mktemp("data"), rlds_features({"state": np.int64}), splits, shards=1
+    )
+
+
 def on_steps(function):
     return lambda ds: ds.map(lambda episode: {**episode, "steps": function(episode["steps"])})
 
@@ -171,9 +180,6 @@ ACROSS_EPISODES = {
         set(),
     ),
     "variable": (counted_by_a_variable, None),
-    "iterator": (counted_by_an_iterator, None),
-    "shared_shuffle": (drawn_from_a_shuffle, None),
-    "length": (all_but_the_last_two, ALL),
     "two_passes": (minus_the_mean_id, ALL),
     "generator": (through_a_generator, ALL),
     "after_numpy": (lambda ds: FilterSuccess.mod_dataset(ds.take(4)), ALL),
@@ -239,22 +245,29 @@ def test_the_result_is_that_of_tf_data(source, modify, monkeypatch, capsys, name
     assert all(f"{key}," in explained or f"{key}:" in explained for key in decoded)
 
 
-def test_a_number_drawn_in_mod_dataset_is_drawn_once(source, modify, capsys):
+@pytest.mark.parametrize("function", [counted_by_an_iterator, drawn_from_a_shuffle, all_but_the_last_two])
+def test_what_episodes_share_makes_a_stream(blind, modify, capsys, function):
+    expected = [int(episode["id"]) for episode in function(plain(blind))]
+    assert ids(modify(blind, [as_mod(function)])) == expected
+    assert "as one stream" in capsys.readouterr().out
+
+
+def test_a_number_drawn_in_mod_dataset_is_drawn_once(blind, modify, capsys):
     def offset(ds):
         drawn = int(np.random.default_rng().integers(2**40))
         return ds.map(lambda episode: {**episode, "id": episode["id"] + drawn})
 
-    numbers = ids(modify(source, [as_mod(offset)]))
+    numbers = ids(modify(blind, [as_mod(offset)]))
     assert [number - numbers[0] for number in numbers] == list(range(6))
     assert "as one stream" in capsys.readouterr().out
 
 
-def test_the_global_seed_gives_the_order_of_tf_data(source, modify):
-    episodes = plain(source)
+def test_the_global_seed_gives_the_order_of_tf_data(blind, modify):
+    episodes = plain(blind)
     try:
         tf.random.set_seed(5)
         expected = [int(episode["id"]) for episode in episodes.shuffle(6)]
-        assert ids(modify(source, [as_mod(lambda ds: ds.shuffle(6))])) == expected
+        assert ids(modify(blind, [as_mod(lambda ds: ds.shuffle(6))])) == expected
     finally:
         tf.random.set_seed(None)
 
