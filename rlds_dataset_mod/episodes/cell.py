@@ -35,7 +35,7 @@ class Edit(NamedTuple):
     is_thread_safe: bool = False
     # The same edit on a JPEG's planes, if it has one. It returns None for a picture that needs `apply`.
     apply_to_planes: Callable[[Planes], Planes | None] | None = None
-    # Planes give other bytes than RGB does, so they are used only if an edit asks and all the others can.
+    # Planes give other bytes than RGB does, so they are used only if just one edit asks and the others can.
     prefers_planes: bool = False
 
 

@@ -60,7 +60,7 @@ class RelabelLanguage(NumpyMod):
         if lookup.per_step and not target.per_step:
             raise RldsModError(f"match: {lookup.key} has a value for each step, but {target.key} has one.")
         left_out = self._table.above_header if self._follows_first_release else ()
-        labels = {value: label for value, label in self._table.labels.items() if value not in left_out}
+        labels = self._table.labels_below_header() if left_out else self._table.labels
         self._labels = labels if lookup.is_text else self._by_number(labels, lookup)
         self.note(self._table.choice)
         if left_out:
