@@ -8,17 +8,22 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 Json = dict[str, Any]
 Path = tuple[str, ...]
 Shape = tuple[int | None, ...]
+# "none" states that a feature has no role, whatever its name suggests.
+Role = Literal[
+    "camera", "depth", "mask", "action", "state", "instruction", "success", "reward", "done", "none"
+]
 
 STRING = np.dtype(object)
 # NumPy has no bfloat16, so its values are carried as two opaque bytes.
 BFLOAT16 = np.dtype("V2")
 
 
-def to_dtype(dtype: Any) -> np.dtype:
+def to_dtype(dtype: DTypeLike) -> np.dtype:
     if isinstance(dtype, str) and dtype in ("string", "bfloat16"):
         return STRING if dtype == "string" else BFLOAT16
     result = np.dtype(dtype)
@@ -82,13 +87,27 @@ class Leaf(Node):
     quality: int | None = field(default=None, repr=False)
     channels_flipped: bool = field(default=False, compare=False, repr=False)
     labels: bytes | None = field(default=None, compare=False, repr=False)
+    role: Role | None = field(default=None, compare=False, repr=False)
+    role_is_guess: bool = field(default=False, compare=False, repr=False)
+    # One for each element of the flattened value.
+    names: tuple[str, ...] | None = field(default=None, compare=False, repr=False)
+    # What the source's format calls it, such as "observation.images.top".
+    alias: str | None = field(default=None, compare=False, repr=False)
 
     def replace(self, **changes: Any) -> Leaf:
-        """A copy with another `shape`, `dtype`, `kind` or `encoding`."""
+        """A copy with another `shape`, `dtype`, `kind`, `encoding`, `role` or `names`."""
         if "dtype" in changes:
             changes["dtype"] = to_dtype(changes["dtype"])
         if "shape" in changes:
             changes["shape"] = tuple(None if side is None else int(side) for side in changes["shape"])
+            if changes["shape"] != self.shape:
+                changes.setdefault("names", None)
+        if changes.get("names") is not None:
+            changes["names"] = tuple(changes["names"])
+        if "role" in changes:
+            changes.setdefault("role_is_guess", False)
+        elif self.role_is_guess and changes.get("dtype", self.dtype) != self.dtype and len(self.shape) > 1:
+            changes["role"] = None  # What a picture shows is guessed from its dtype too.
         if changes.get("kind", self.kind) != self.kind:
             changes.setdefault("encoding", "png" if changes["kind"] == "image" else "none")
         if "encoding" in changes:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, Literal
+from types import EllipsisType
+from typing import Literal
+
+from numpy.typing import DTypeLike
 
 from rlds_dataset_mod.episodes.leaf import Leaf, Node, Path, to_dtype
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
@@ -24,6 +28,7 @@ class _Index:
         self.leaves_under: dict[Path, list[Leaf]] = {}
         self.by_key: dict[str, list[Node]] = {}
         self.by_ending: dict[str, list[Node]] = {}
+        self.by_alias: dict[str, Leaf] = {}
         for node in nodes:
             if not node.path:
                 continue
@@ -33,17 +38,52 @@ class _Index:
             while ending := ending.partition("/")[2]:
                 self.by_ending.setdefault(ending, []).append(node)
             if isinstance(node, Leaf):
+                if node.alias:
+                    self.by_alias[node.alias] = node
                 for depth in range(len(node.path) + 1):
                     self.leaves_under.setdefault(node.path[:depth], []).append(node)
 
 
 class Schema:
-    """Immutable. `leaves` maps each feature's full key, such as "steps/observation/image", to its Leaf."""
+    """Immutable. `leaves` maps each feature's full key, such as "steps/observation/image", to its Leaf.
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    `fps` is the number of steps a second and `robot` the type of robot; each is None where it is unknown.
+    `assumed_fps` is the last known rate, after a mod that may have changed it made `fps` unknown.
+    """
+
+    def __init__(
+        self,
+        nodes: Iterable[Node],
+        *,
+        fps: float | None = None,
+        robot: str | None = None,
+        assumed_fps: float | None = None,
+    ) -> None:
+        self.fps, self.robot, self.assumed_fps = _plain_rate(fps), robot, _plain_rate(assumed_fps)
         self.nodes = {node.path: node for node in nodes}
         self.leaves = {node.key: node for node in self.nodes.values() if isinstance(node, Leaf)}
         self._leaf_by_name: dict[str, Leaf] = {}
+
+    def with_nodes(self, nodes: Iterable[Node]) -> Schema:
+        """Other features, at the same rate and of the same robot."""
+        return Schema(nodes, fps=self.fps, robot=self.robot, assumed_fps=self.assumed_fps)
+
+    def with_meaning(
+        self,
+        *,
+        fps: float | EllipsisType | None = ...,
+        robot: str | EllipsisType | None = ...,
+        assumed_fps: float | EllipsisType | None = ...,
+    ) -> Schema:
+        """A copy with what is given; None means unknown. Giving `fps` ends an earlier assumption."""
+        if assumed_fps is ...:
+            assumed_fps = self.assumed_fps if fps is ... else None
+        return Schema(
+            self.nodes.values(),
+            fps=self.fps if fps is ... else fps,
+            robot=self.robot if robot is ... else robot,
+            assumed_fps=assumed_fps,
+        )
 
     @property
     def is_rlds(self) -> bool:
@@ -66,17 +106,20 @@ class Schema:
         return list(self._index.leaves_under.get(path, ()))
 
     def match(self, pattern: str) -> list[Node]:
-        """The leaves or dicts that a key, an unambiguous ending of one, or a glob names."""
+        """The leaves or dicts that a key, an unambiguous ending of one, an alias or a glob names."""
         for full_key in (pattern, f"steps/{pattern}"):
             if exact := self._index.by_key.get(full_key):
                 return list(exact)
+        if aliased := self._index.by_alias.get(pattern):
+            return [aliased]
         endings = list(self._index.by_ending.get(pattern, ()))
         if len(endings) > 1:
             raise RldsModError(f"{pattern!r} is ambiguous: it could be {listed(n.key for n in endings)}.")
         if endings or not is_glob(pattern):
             return endings
         nodes = (node for node in self.nodes.values() if node.path)
-        return [n for n in nodes if fnmatchcase(n.key, pattern) or fnmatchcase(n.key, f"*/{pattern}")]
+        found = [n for n in nodes if fnmatchcase(n.key, pattern) or fnmatchcase(n.key, f"*/{pattern}")]
+        return found or [leaf for alias, leaf in self._index.by_alias.items() if fnmatchcase(alias, pattern)]
 
     def find(self, pattern: str) -> list[Leaf]:
         """The leaves that `pattern` names, those inside a dict included."""
@@ -107,13 +150,13 @@ class Schema:
             old = self.leaves.get(leaf.key)
             if (old is None or old.storage != leaf.storage) and (problem := leaf.storage_problem()):
                 raise RldsModError(f"{leaf.key} cannot be {leaf.describe()}: {problem}.")
-        return Schema([*self.nodes.values(), *leaves])
+        return self.with_nodes([*self.nodes.values(), *leaves])
 
     def add(
         self,
         key: str,
         shape: Sequence[int | None],
-        dtype: Any,
+        dtype: DTypeLike,
         doc: str = "",
         *,
         kind: Literal["tensor", "image"] = "tensor",
@@ -143,7 +186,7 @@ class Schema:
         if key.startswith(f"{node.key}/"):  # It moves into a new dict that takes its name.
             if len(node.levels) > len(self.nodes[node.path[:-1]].levels) and not isinstance(node, Leaf):
                 raise RldsModError(f"{node.key} is a sequence, which cannot move inside itself.")
-            rest = Schema(other for other in self.nodes.values() if not other.is_under(node.path))
+            rest = self.with_nodes(other for other in self.nodes.values() if not other.is_under(node.path))
         schema, path = rest._with_parents(key)
         if schema.nodes[path[:-1]].levels != self.nodes[node.path[:-1]].levels:
             raise RldsModError(f"{node.key} cannot become {key}: it would enter or leave a sequence.")
@@ -160,7 +203,8 @@ class Schema:
             for inner in self.nodes.values()
             if inner.is_under(node.path)
         ]
-        result = Schema([*schema.nodes.values(), *moved])
+        moved = [inner.replace(alias=None) if isinstance(inner, Leaf) else inner for inner in moved]
+        result = self.with_nodes([*schema.nodes.values(), *moved])
         return result._without([node.path]) if rest is self else result
 
     def _without(self, paths: list[Path]) -> Schema:
@@ -168,7 +212,7 @@ class Schema:
         for path in paths:
             while (path := path[:-1]) and not any(other[:-1] == path for other in kept):
                 kept.pop(path, None)
-        return Schema(kept.values())
+        return self.with_nodes(kept.values())
 
     def _with_parents(self, key: str) -> tuple[Schema, Path]:
         """The path of a new feature called `key`, and this schema with every dict above it."""
@@ -183,7 +227,16 @@ class Schema:
         if isinstance(parent, Leaf) or "" in names:
             raise RldsModError(f"{key!r} cannot name a new feature.")
         parents = [Node(parent.path + names[:end], parent.levels) for end in range(1, len(names))]
-        return Schema([*self.nodes.values(), *parents]), parent.path + names
+        return self.with_nodes([*self.nodes.values(), *parents]), parent.path + names
+
+
+def _plain_rate(rate: float | None) -> float | None:
+    """A whole rate is an int, so that it is shown and stored as 15 and not as 15.0."""
+    if rate is None:
+        return None
+    if not 0 < rate < math.inf:
+        raise RldsModError(f"a rate must be a positive number of steps a second, not {rate}.")
+    return int(rate) if rate == int(rate) else float(rate)
 
 
 def _depth(node: Node) -> int:

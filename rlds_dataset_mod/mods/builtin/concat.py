@@ -47,7 +47,9 @@ class ConcatFeatures(EpisodeMod):
 
         if replaced := self._replaced_node(schema, sources):
             leaf = Leaf(replaced.path, sources[0].levels, {"description": doc}, shape, dtype)
-            joined = Schema([*(n for n in schema.nodes.values() if not n.is_under(replaced.path)), leaf])
+            joined = schema.with_nodes(
+                [*(n for n in schema.nodes.values() if not n.is_under(replaced.path)), leaf]
+            )
         else:
             key = self._new if self._new.startswith("steps/") else f"steps/{self._new}"
             joined = schema.add(key, shape, dtype, doc)

@@ -1,102 +1,34 @@
-"""Which features are pictures, and of what.
-
-Decided from path, shape and dtype wherever possible, because `mod_dataset` sees nothing else.
-"""
+"""The base of the mods that edit pictures."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal, get_args
-
-import numpy as np
+from typing import get_args
 
 from rlds_dataset_mod.episodes.cell import Edit
-from rlds_dataset_mod.episodes.leaf import Leaf, Path, Shape, fits_shape
+from rlds_dataset_mod.episodes.leaf import Leaf, Path, fits_shape
+from rlds_dataset_mod.episodes.pictures import MIN_SIDE as MIN_SIDE
+from rlds_dataset_mod.episodes.pictures import Content
+from rlds_dataset_mod.episodes.pictures import Picture as Picture
+from rlds_dataset_mod.episodes.pictures import as_picture as as_picture
+from rlds_dataset_mod.episodes.pictures import cameras as cameras
+from rlds_dataset_mod.episodes.pictures import looks_like_picture as looks_like_picture
 from rlds_dataset_mod.episodes.schema import Schema, is_glob
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.images.planes import Planes
 from rlds_dataset_mod.mods.bases import Keys, ValueMod, as_patterns
+from rlds_dataset_mod.mods.first_release import as_picture_in_first_release
 from rlds_dataset_mod.mods.loading.fingerprint import is_ours
-
-MIN_SIDE = 64
-_MIN_SIDE_WITH_EVIDENCE = 8
-_MAX_STACKED_CHANNELS = 32
-_MASK_WORD = re.compile(r"(^|[^a-z])seg(s|m|map)?([^a-z]|$)|segment(ation|s?([^a-z]|$))|masks?([^a-z]|$)")
-_LABEL_WORD = re.compile(r"semantic|instance|label")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_COLOUR_WORDS = {"rgb", "bgr", "color", "colour"}
-
-Role = Literal["colour", "depth", "mask"]
-
-
-@dataclass(frozen=True)
-class Picture:
-    """`row_axis` is the axis of the height; the width follows it, and any axes before it stack frames."""
-
-    role: Role
-    row_axis: int
-
-    def size(self, shape: Shape) -> Shape:
-        return shape[self.row_axis : self.row_axis + 2]
-
-    def with_size(self, shape: Shape, size: Shape) -> Shape:
-        return (*shape[: self.row_axis], *size, *shape[self.row_axis + 2 :])
 
 
 def observation_path(schema: Schema) -> Path:
     return ("steps", "observation") if schema.is_rlds else ()
 
 
-def as_picture(leaf: Leaf, as_in_first_release: bool = False) -> Picture | None:
-    """How `leaf` would be read as a picture if the user asked for that; None if it cannot be."""
-    if not leaf.is_numeric or len(leaf.shape) < 2:
-        return None
-    *outer, last = leaf.shape
-    is_wide = all(side is None or side >= MIN_SIDE for side in outer[-2:])
-    has_channels = leaf.kind == "image" or (
-        len(outer) >= 2 and last is not None and last <= (_MAX_STACKED_CHANNELS if is_wide else 4)
-    )
-    name = leaf.key.lower()
-    is_plane = not has_channels or last == 1
-    is_named_depth = "depth" in name
-    if has_channels and (leaf.dtype, last) == (np.uint8, 3) and not as_in_first_release:
-        # Depth may be packed into three bytes, but cameras are called "depthai" and "depth_cam_rgb" too.
-        words = {word.lower() for word in _WORD.findall(leaf.key)}
-        is_named_depth = "depth" in words and not words & _COLOUR_WORDS
-    role: Role = "colour"
-    if _MASK_WORD.search(name) or leaf.dtype == bool or leaf.spec.get("image", {}).get("useColormap"):
-        role = "mask"
-    elif is_named_depth or leaf.dtype not in (np.uint8, np.uint16):
-        role = "depth"
-    if _LABEL_WORD.search(name) and "depth" not in name and is_plane and leaf.dtype.kind in "iu":
-        role = "mask"
-    return Picture(role, len(leaf.shape) - 2 - has_channels)
-
-
-def looks_like_picture(leaf: Leaf) -> bool:
-    """True for cameras, depth maps and masks; false for point clouds, optical flow and matrices."""
-    picture = as_picture(leaf)
-    if picture is None or leaf.kind == "image":
-        return picture is not None
-    size, channels = picture.size(leaf.shape), leaf.shape[picture.row_axis + 2 :]
-    is_depth = "depth" in leaf.key.lower()
-    least = _MIN_SIDE_WITH_EVIDENCE if channels or is_depth else MIN_SIDE
-    if (leaf.dtype, channels) == (np.uint8, (3,)):
-        least = 1
-    if size != (None, None) and not all(side is not None and side >= least for side in size):
-        return False
-    if is_depth or picture.role == "mask" or leaf.dtype == np.uint8:
-        return True
-    # What an Image feature looks like once it is decoded.
-    return bool(channels) if leaf.dtype == np.uint16 else leaf.dtype == np.float32 and channels == (1,)
-
-
-def checked_roles(roles: Mapping[str, str]) -> dict[str, Role]:
+def checked_roles(roles: Mapping[str, str]) -> dict[str, Content]:
     """The `roles` parameter of a mod. Raises ValueError."""
-    known: dict[str, Role] = {"color": "colour", **{role: role for role in get_args(Role)}}
+    known: dict[str, Content] = {"color": "colour", **{role: role for role in get_args(Content)}}
     if not is_text_map(roles) or not set(roles.values()) <= known.keys():
         raise ValueError(f"roles must map keys to 'colour', 'depth' or 'mask', not {roles!r}")
     return {key: known[role] for key, role in roles.items()}
@@ -108,13 +40,6 @@ def is_text_map(value: object) -> bool:
     )
 
 
-def cameras(schema: Schema) -> list[Leaf]:
-    """Colour first, then depth and masks."""
-    found = [(as_picture(leaf), leaf) for leaf in schema.leaves.values() if looks_like_picture(leaf)]
-    roles = {leaf.key: picture.role for picture, leaf in found if picture}
-    return sorted((leaf for _, leaf in found), key=lambda leaf: (roles[leaf.key], leaf.key))
-
-
 class PictureMod(ValueMod):
     """Acts on the features that `keys` names, or else on every observation that looks like a picture."""
 
@@ -122,7 +47,7 @@ class PictureMod(ValueMod):
     # Parameters newer than release 0.1.0 are set on the instance only when they are given, because the
     # stored identity of a user's subclass covers the instance's attributes.
     _keys: Keys | None = None
-    _roles: Mapping[str, Role] = {}
+    _roles: Mapping[str, Content] = {}
     _prefers_planes = False
 
     def select(self, schema: Schema) -> list[Leaf]:
@@ -172,7 +97,7 @@ class PictureMod(ValueMod):
         return edited if edited and (edited.size == declared or fits_shape(edited.size, declared)) else None
 
     def _note_roles(self, leaves: list[Leaf]) -> None:
-        for role in get_args(Role):
+        for role in get_args(Content):
             if keys := [leaf.key for leaf in leaves if self._pictures[leaf.key].role == role]:
                 self._notes.append(f"taken as {role} (roles= overrules that): {listed(keys)}")
 
@@ -192,9 +117,10 @@ class PictureMod(ValueMod):
         self._overruled = {
             leaf.key: role for pattern, role in self._roles.items() for leaf in self._named(schema, pattern)
         }
+        read = as_picture_in_first_release if self._follows_first_release else as_picture
         self._pictures = {
             key: Picture(self._overruled.get(key, picture.role), picture.row_axis)
             for key, leaf in schema.leaves.items()
-            if (picture := as_picture(leaf, self._follows_first_release))
+            if (picture := read(leaf))
         }
         return super()._plan(schema)
