@@ -23,6 +23,7 @@ from rlds_dataset_mod.images.decode import (
 )
 from rlds_dataset_mod.images.encode import JPEG_QUALITY, encode_jpeg, encode_planes, encode_png, fits_jpeg
 from rlds_dataset_mod.images.planes import MIN_SIDE, Planes
+from rlds_dataset_mod.images.video import VideoFrame
 from rlds_dataset_mod.records.framing import Buffer
 
 _ZLIB_LEVEL = 6
@@ -41,13 +42,21 @@ class Edit(NamedTuple):
 
 @dataclass(slots=True)  # Never changed, but `frozen` would triple the cost of making one for each frame.
 class Cell:
-    """`stored` is an array, or bytes in the form that `leaf` describes. `step` is for messages."""
+    """`stored` is an array, bytes in the form that `leaf` describes, or a place in a video.
 
-    stored: Buffer | np.ndarray
+    `step` is for messages.
+    """
+
+    stored: Buffer | np.ndarray | VideoFrame
     leaf: Leaf
     step: int | None = None
     shape: Shape | None = None
     edits: tuple[Edit, ...] = ()
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether `stored` is bytes."""
+        return not isinstance(self.stored, np.ndarray | VideoFrame)
 
     def edited(self, edit: Edit) -> Cell:
         return Cell(self.stored, self.leaf, self.step, self.shape, (*self.edits, edit))
@@ -64,7 +73,10 @@ class Cell:
     def encode(self, target: Leaf) -> tuple[Buffer, Shape | None]:
         """The bytes to store under `target`, and the value's shape where `target` stores that too."""
         stored_format = None
-        if not isinstance(self.stored, np.ndarray):
+        if isinstance(self.stored, VideoFrame):
+            if self.leaf.encoding == "jpeg" and (planes := self._edited_planes(self.stored, target)):
+                return encode_planes(planes, target.quality or JPEG_QUALITY), None
+        elif not isinstance(self.stored, np.ndarray):
             if not self.edits and target == self.leaf:
                 return self.stored, self.shape
             if self.leaf.kind == target.kind == "image":
@@ -72,7 +84,7 @@ class Cell:
                 stored_format = header.format
                 if self._needs_no_encoding(target, header):
                     return self.stored, None
-                if stored_format == "jpeg" and (planes := self._edited_planes(self.stored, header, target)):
+                if stored_format == "jpeg" and (planes := self._edited_planes(self.stored, target)):
                     return encode_planes(planes, target.quality or JPEG_QUALITY), None
         value = self.value()
         if target.kind == "tensor":
@@ -85,30 +97,45 @@ class Cell:
             return encode_jpeg(value, target.quality or JPEG_QUALITY), None
         return encode_png(value), None
 
-    def unedited_header(self) -> ImageHeader | None:
-        """That of a stored image with no pending edit."""
-        if self.edits or self.leaf.kind != "image" or isinstance(self.stored, np.ndarray):
+    def header(self) -> ImageHeader | None:
+        """That of a stored image or a video's frame, whatever the pending edits will make of it."""
+        if isinstance(self.stored, np.ndarray) or self.leaf.kind != "image":
             return None
         return self._header(self.stored)
 
-    def _header(self, stored: Buffer) -> ImageHeader:
+    def unedited_header(self) -> ImageHeader | None:
+        return None if self.edits else self.header()
+
+    def unedited_frame(self) -> VideoFrame | None:
+        """Its place in a video, unless a pending edit changes the frame."""
+        if not isinstance(self.stored, VideoFrame):
+            return None
+        height, width, _ = self.stored.clip.stream.shape
+        return self.stored if all(edit.leaves_unchanged(height, width) for edit in self.edits) else None
+
+    def _header(self, stored: Buffer | VideoFrame) -> ImageHeader:
         try:
-            return read_header(stored)
+            return stored.header if isinstance(stored, VideoFrame) else read_header(stored)
         except DataError as error:
             raise self._located(error) from None
 
-    def _edited_planes(self, stored: Buffer, header: ImageHeader, target: Leaf) -> Planes | None:
-        """The edited picture, if it can go from JPEG to JPEG without becoming RGB."""
+    def _edited_planes(self, stored: Buffer | VideoFrame, target: Leaf) -> Planes | None:
+        """The edited picture, if it can go from a JPEG or a video to a JPEG without becoming RGB."""
         steps = [edit.apply_to_planes for edit in self.edits if edit.apply_to_planes]
+        is_video = isinstance(stored, VideoFrame)
         if not (
             len(steps) == len(self.edits)
             # Between two resizes, RGB clips what the first overshot, which planes would carry on.
-            and sum(edit.prefers_planes for edit in self.edits) == 1
+            and sum(edit.prefers_planes for edit in self.edits) in ((0, 1) if is_video else (1,))
+            and target.kind == "image"
             and (target.encoding == "jpeg" or not target.format_chosen)
-            and (self.leaf.dtype, self.leaf.shape[2]) == (np.uint8, header.channels)
+            and (self.leaf.dtype, self.leaf.shape[2]) == (np.uint8, (header := self._header(stored)).channels)
         ):
             return None
-        planes = decode_planes(stored, header)
+        try:
+            planes = stored.planes() if isinstance(stored, VideoFrame) else decode_planes(stored, header)
+        except DataError as error:
+            raise self._located(error) from None
         for step in steps:
             planes = step(planes) if planes and min(planes.size) >= MIN_SIDE else None
         return planes if planes and min(planes.size) >= MIN_SIDE else None
@@ -124,6 +151,8 @@ class Cell:
     def _decode(self) -> np.ndarray:
         if isinstance(self.stored, np.ndarray):
             return self.stored
+        if isinstance(self.stored, VideoFrame):
+            return self.stored.pixels()
         if self.leaf.kind == "image":
             return decode_image(self.stored, self.leaf.shape[2], self.leaf.dtype)
         shape, dtype = self.shape or self.leaf.shape, self.leaf.dtype

@@ -11,6 +11,7 @@ from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import STRING, Leaf
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.images.video import VideoFrame
 from rlds_dataset_mod.records.framing import Buffer
 
 
@@ -25,8 +26,8 @@ def episode_digest(
 ) -> bytes:
     """16 bytes, over `leaves` or else `compared_leaves`.
 
-    An encoded image counts by its stored bytes and is not decoded. Edits that are pending on it are
-    ignored unless `with_image_edits`, because the same edits of equal images give equal images.
+    An encoded image or a video's frame counts by its stored bytes and is not decoded. Edits that are pending
+    on it are ignored unless `with_image_edits`, because the same edits of equal images give equal images.
     """
     chosen = compared_leaves(episode.schema) if leaves is None else leaves
     return _columns_digest(
@@ -56,6 +57,8 @@ def _pieces(column: Column, with_image_edits: bool) -> Iterator[Buffer]:
             counts_as_stored = cell.leaf.kind == "image" and not (with_image_edits and cell.edits)
             if counts_as_stored and isinstance(cell.stored, bytes | memoryview):
                 yield cell.stored
+            elif counts_as_stored and isinstance(cell.stored, VideoFrame):
+                yield cell.stored.fingerprint()
             else:
                 yield from _array_pieces(cell.value())
     else:
