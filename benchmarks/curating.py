@@ -58,7 +58,8 @@ def write_source(data_dir: Path, name: str, episodes: int, shards: int, steps: i
                     "task": encode_bytes([f"task {index % _TASKS}".encode()]),
                     "steps/action": encode_floats(random.random((steps, 7), np.float32)),
                 }
-                size += write_record(file, join_example(features | frames))
+                write_record(file, pieces := join_example(features | frames))
+                size += sum(map(len, pieces))
     info = info_with_splits(
         {"name": name, "version": "1.0.0"}, {"train": list(map(len, groups))}, {"train": size}
     )

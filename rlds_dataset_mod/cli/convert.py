@@ -24,6 +24,10 @@ def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.engine.workers import allow_forking
 
     allow_forking()
-    settings = {option.name: getattr(arguments, option.name) for option in fields(FormatOptions)}
+    settings = {
+        option.name: getattr(arguments, option.name)
+        for option in fields(FormatOptions)
+        if hasattr(arguments, option.name)
+    }
     convert_dataset(arguments.source, **settings, **flag_values(arguments))
     return 0

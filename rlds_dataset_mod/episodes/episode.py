@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rlds_dataset_mod.episodes.assignment import assigned_column
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch, column_from_values
+from rlds_dataset_mod.episodes.identity import UNKNOWN, Identity
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.reads import Reads
 from rlds_dataset_mod.episodes.schema import Schema
@@ -26,13 +28,20 @@ class Episode(Mapping[str, Any]):
 
     A value is decoded each time it is read and is the reader's to change; assign it to store it.
     `index` is the episode's position in the source's split, which is called `split`.
+    `id` and `origin` name its recording, and stay with it through merges, shuffles and conversions.
     """
 
     def __init__(
-        self, schema: Schema, store: ColumnStore | None = None, split: str = "", index: int = 0
+        self,
+        schema: Schema,
+        store: ColumnStore | None = None,
+        split: str = "",
+        index: int = 0,
+        identify: Callable[[], Identity] | None = None,
     ) -> None:
         self.schema, self.split, self.index = schema, split, index
         self.store = store or LazyColumns({})
+        self.identify = identify  # Called only when asked, since it may read a side file.
         self.is_changed = False
         # Columns that the store does not hold, or no longer holds as they are. A callable makes one.
         self._columns: dict[str, Column | Callable[[], Column]] = {}
@@ -81,6 +90,18 @@ class Episode(Mapping[str, Any]):
         leaves = (leaf for leaf in self.schema.step_leaves_by_cost if self._counts_steps(leaf))
         cheapest = next(leaves, None)
         return len(self.column(cheapest)) if cheapest else 0
+
+    @cached_property
+    def identity(self) -> Identity:
+        return self.identify() if self.identify else UNKNOWN
+
+    @property
+    def id(self) -> str:
+        return self.identity.id
+
+    @property
+    def origin(self) -> str:
+        return self.identity.origin
 
     def count(self, name: str, amount: int = 1) -> None:
         """Adds to a total over the whole job, which the mod's `final_report` gets."""

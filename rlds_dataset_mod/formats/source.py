@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from rlds_dataset_mod.console import counted, format_bytes
 from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.identity import Identity, new_id
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.store import ColumnStore
@@ -63,12 +65,17 @@ class Shard(ABC):
     def read(self, start: int, stop: int, contents: bool = True) -> Iterator[StoredEpisode]:
         """One StoredEpisode for each position start..stop in this shard, damaged or not.
 
-        Without `contents`, only their checksums are needed.
+        Without `contents`, only their checksums and what `identify` uses are needed.
         """
 
     @abstractmethod
     def column_store(self, content: Any) -> ColumnStore:
         """A new store over the `content` of one of this shard's episodes."""
+
+    def identify(self, stored: StoredEpisode) -> Identity:
+        """The same with and without the episode's contents, wherever the dataset lies or is merged."""
+        number = stored.index - self.first_index
+        return Identity(new_id(stored.size, stored.checksum, number), f"{self.location.name}#{number}")
 
     def read_at(self, number: int, offset: int) -> StoredEpisode:
         """One episode, given the `offset` that an earlier read found, without passing those before it."""
@@ -106,7 +113,10 @@ class StoredEpisode(NamedTuple):
         """A new Episode at each call. Raises the damage, if there is any."""
         if self.damage:
             raise self.damage
-        return Episode(schema, self.shard.column_store(self.content), self.shard.split, self.index)
+        shard = self.shard
+        return Episode(
+            schema, shard.column_store(self.content), shard.split, self.index, partial(shard.identify, self)
+        )
 
     @property
     def where(self) -> str:
@@ -143,6 +153,7 @@ class Source(ABC):
 
     # False where the metadata is written apart from the images, and may give them another size.
     DECLARES_TRUE_SIZES: ClassVar[bool] = True
+    READ_FLAGS: ClassVar[Sequence[str]] = ()  # The fields of FormatOptions that its reader uses.
 
     folder: Location
     name: DatasetName
@@ -151,6 +162,7 @@ class Source(ABC):
     info: Json  # The name, version, description and the like, under the keys of TFDS's dataset_info.json.
     provenance: Json | None = None
     fps: float | None = None
+    written_as: str | None = None  # What --to=same stands for, if the format can be written.
     notes: list[str] = field(default_factory=list)  # How stored keys map to features, and what was guessed.
     warnings: list[str] = field(default_factory=list)  # What cannot be carried over.
 

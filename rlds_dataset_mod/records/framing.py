@@ -154,7 +154,7 @@ class ByteSink(Protocol):
 
 
 def write_record(sink: ByteSink, pieces: Sequence[Buffer]) -> int:
-    """Writes one record whose payload is `pieces` end to end, and returns the payload's length."""
+    """Writes one record whose payload is `pieces` end to end, and returns the CRC that it stored."""
     length = sum(map(len, pieces))
     if length > MAX_RECORD_BYTES:
         raise DataError(f"a record of {length:,} bytes is past {_LIMIT}")
@@ -165,5 +165,5 @@ def write_record(sink: ByteSink, pieces: Sequence[Buffer]) -> int:
     for piece in pieces:
         crc = _crc32c(piece, crc)
         sink.write(piece)
-    sink.write(FOOTER.pack(_mask(crc)))
-    return length
+    sink.write(FOOTER.pack(stored := _mask(crc)))
+    return stored

@@ -38,7 +38,8 @@ def until_error(records, error_type):
 def test_writes_the_bytes_that_tensorflow_writes(data):
     sink = io.BytesIO()
     for record in RECORDS:
-        assert write_record(sink, [record[:3], memoryview(record)[3:]]) == len(record)
+        crc = write_record(sink, [record[:3], memoryview(record)[3:]])
+        assert sink.getvalue()[-4:] == crc.to_bytes(4, "little")
     assert sink.getvalue() == data
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import xxhash
 
 from rlds_dataset_mod.episodes import cell_map
+from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.source import Shard, StoredEpisode
+from rlds_dataset_mod.formats.tfds.episode_ids import StoredIds
 from rlds_dataset_mod.formats.tfds.example_store import ExampleStore
 from rlds_dataset_mod.records.framing import (
     FRAMING_BYTES,
@@ -30,6 +32,7 @@ _LARGE_RECORD_BYTES = 32 << 20
 @dataclass(frozen=True)
 class TfdsShard(Shard):
     file_format: str = "tfrecord"
+    ids: StoredIds | None = field(default=None, compare=False)
 
     @property
     def has_large_local_records(self) -> bool:
@@ -50,6 +53,10 @@ class TfdsShard(Shard):
         with self.location.open(self.size) as stream:
             reader = RecordReader(stream, str(self.location), size=self.size, offset=offset, number=number)
             return _next_record(reader, self, self.first_index + number, payloads=True)
+
+    def identify(self, stored: StoredEpisode) -> Identity:
+        kept = self.ids and self.ids.identity(stored.index - self.first_index, stored.checksum)
+        return kept or super().identify(stored)
 
     def first_unchecked(self) -> StoredEpisode | None:
         if not self.has_large_local_records:
@@ -105,7 +112,7 @@ def _next_record(reader: RecordReader, shard: Shard, index: int, payloads: bool)
         return StoredEpisode(
             shard, index, damage=DataError(_wrong_count(shard, reader.number)), offset=offset
         )
-    return StoredEpisode(shard, index, payload, len(payload) + FRAMING_BYTES, reader.checksum, offset=offset)
+    return StoredEpisode(shard, index, payload, reader.offset - offset, reader.checksum, offset=offset)
 
 
 def _wrong_count(shard: Shard, found: int) -> str:

@@ -7,14 +7,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.provenance import Checksummer, file_checksum
 from rlds_dataset_mod.formats.sink import SMALL_PART_BYTES, Assembled, Assembly, Part, PartFiles, Sink
 from rlds_dataset_mod.formats.source import DatasetName, Source
+from rlds_dataset_mod.formats.tfds.episode_ids import facts_of_part, id_line, write_ids
 from rlds_dataset_mod.formats.tfds.example_store import serialize
 from rlds_dataset_mod.formats.tfds.features_json import FEATURES_FILE, schema_files
 from rlds_dataset_mod.formats.tfds.folder import DEFAULT_CONFIG_FILE, INFO_FILE, default_config
@@ -33,6 +37,11 @@ _JOINED_SHARD_BYTES = 32 << 20
 # Joining remote parts sends them over the network again, so it is done only when there are many small ones.
 _SMALL_REMOTE_PART_BYTES = 1 << 20
 _MAX_SMALL_REMOTE_SHARDS = 128
+
+
+class _Record(NamedTuple):
+    pieces: list[Buffer]
+    identity: Identity
 
 
 @dataclass
@@ -82,21 +91,18 @@ class TfdsSink(Sink):
     def location(self, target_dir: Location) -> Location:
         return self.name.under(target_dir)
 
-    def encode(self, episode: Episode) -> list[Buffer]:
-        return serialize(episode)
+    def encode(self, episode: Episode) -> _Record:
+        return _Record(serialize(episode), episode.identity)
 
-    def encoded_size(self, encoded: list[Buffer]) -> int:
-        return sum(map(len, encoded)) + FRAMING_BYTES
+    def encoded_size(self, encoded: _Record) -> int:
+        return sum(map(len, encoded.pieces)) + FRAMING_BYTES
 
     @contextmanager
-    def open_parts(self, files: PartFiles) -> Iterator[Callable[[list[Buffer]], None]]:
+    def open_parts(self, files: PartFiles) -> Iterator[Callable[[_Record], None]]:
+        lines: list[str] = []
         with files.create() as (part, file):
-
-            def write(pieces: list[Buffer]) -> None:
-                write_record(file, pieces)
-                part.episodes += 1
-
-            yield write
+            yield lambda record: lines.append(id_line(record.identity, write_record(file, record.pieces)))
+            part.episodes, part.facts = len(lines), facts_of_part(lines)
 
     def check_ready(self) -> None:
         for file in self.side_files:
@@ -134,20 +140,21 @@ class TfdsSink(Sink):
     ) -> dict[str, dict[str, Json]]:
         """Each shard's provenance entry, by split and file name. A split without episodes has none."""
         is_remote = assembly.folder.is_remote
+        groups: dict[str, list[Part]] = {}
+        for split, in_split in parts.items():
+            joined = _group_parts(in_split, is_remote)
+            for index, group in enumerate(joined):
+                groups[
+                    shard_name(DEFAULT_TEMPLATE, self.info["name"], split, "tfrecord", index, len(joined))
+                ] = group
         pool = ThreadPoolExecutor(PARALLEL_REQUESTS if is_remote else 4)
         try:
-            futures: dict[str, dict] = {}
-            for split, in_split in parts.items():
-                groups = _group_parts(in_split, is_remote)
-                for index, group in enumerate(groups):
-                    name = shard_name(
-                        DEFAULT_TEMPLATE, self.info["name"], split, "tfrecord", index, len(groups)
-                    )
-                    futures.setdefault(split, {})[name] = pool.submit(_write_shard, assembly, group, name)
-            return {
-                split: {name: future.result() for name, future in found.items()}
-                for split, found in futures.items()
-            }
+            entries = pool.map(partial(_write_shard, assembly), groups.values(), groups)
+            ids = write_ids(assembly.folder, groups)
+            shards: dict[str, dict[str, Json]] = {}
+            for (name, group), entry in zip(groups.items(), entries, strict=True):
+                shards.setdefault(group[0].split, {})[name] = entry | {"ids": ids[name]}
+            return shards
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.formats.options import RLDS
 from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, read_provenance
 from rlds_dataset_mod.formats.source import DatasetName, Shard, Source
+from rlds_dataset_mod.formats.tfds.episode_ids import IDS_FILE, StoredIds
 from rlds_dataset_mod.formats.tfds.features_json import FEATURES_FILE, LABELS_SUFFIX, read_schema
 from rlds_dataset_mod.formats.tfds.folder import INFO_FILE, VERSION
 from rlds_dataset_mod.formats.tfds.metadata import DEFAULT_TEMPLATE, shard_name
@@ -45,6 +47,7 @@ class TfdsSource(Source):
             INFO_FILE,
             FEATURES_FILE,
             PROVENANCE_FILE,
+            IDS_FILE,
             *(name for s in shards for name in (s.name, s.parent.name)),
         }
         return {
@@ -76,8 +79,9 @@ def open_folder(
 ) -> TfdsSource:
     """Reads the metadata and lists the version folder. A missing shard has no size; no shard is opened."""
     info, files = read_json(folder / INFO_FILE), folder.listing()
-    splits = _read_splits(folder, info, files)
-    schema, provenance = schema_of(folder), provenance_of(folder)
+    provenance = provenance_of(folder)
+    splits = _read_splits(folder, info, files, provenance["shards"] if provenance else {})
+    schema = schema_of(folder)
     flipped = set(provenance["flipped_channels"] if provenance else ()) & schema.leaves.keys()
     return TfdsSource(
         folder=folder,
@@ -87,6 +91,7 @@ def open_folder(
         info=info,
         provenance=provenance,
         fps=provenance.get("fps") if provenance else None,
+        written_as=RLDS,
         files=files,
     )
 
@@ -102,7 +107,9 @@ def _name(folder: Location, info: Json) -> DatasetName:
     return DatasetName(folder.parent.name, None, folder.name)
 
 
-def _read_splits(folder: Location, info: Json, files: dict[str, Entry]) -> dict[str, list[Shard]]:
+def _read_splits(
+    folder: Location, info: Json, files: dict[str, Entry], recorded: Json
+) -> dict[str, list[Shard]]:
     file_format = info.get("fileFormat") or "tfrecord"
     if file_format not in _FORMATS:
         raise RldsModError(
@@ -115,7 +122,9 @@ def _read_splits(folder: Location, info: Json, files: dict[str, Entry]) -> dict[
                 raise ValueError(f"{name!r} cannot be part of a file's name")
         if not VERSION.fullmatch(info["version"]):
             raise ValueError(f"{info['version']!r} is not a version")
-        splits = {s["name"]: _shards(folder, files, info["name"], file_format, s) for s in info["splits"]}
+        splits = {
+            s["name"]: _shards(folder, files, info["name"], file_format, s, recorded) for s in info["splits"]
+        }
     except (KeyError, TypeError, ValueError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise RldsModError(f"{folder / INFO_FILE} does not describe a prepared dataset: {cause}.") from None
@@ -123,7 +132,7 @@ def _read_splits(folder: Location, info: Json, files: dict[str, Entry]) -> dict[
 
 
 def _shards(
-    folder: Location, files: dict[str, Entry], dataset: str, file_format: str, split: Json
+    folder: Location, files: dict[str, Entry], dataset: str, file_format: str, split: Json, recorded: Json
 ) -> list[Shard]:
     if "shardLengths" not in split and int(split.get("numBytes", 0)):
         raise KeyError("shardLengths")
@@ -138,5 +147,6 @@ def _shards(
         name = shard_name(template, dataset, split["name"], file_format, index, len(lengths))
         entry = (folder / name).stat() if "/" in name else files.get(name)
         size, stamp = (entry.size, entry.stamp) if entry and not entry.is_folder else (None, "")
-        shards.append(TfdsShard(folder / name, split["name"], length, first, size, stamp, file_format))
+        ids = StoredIds.of(folder, files.get(IDS_FILE), recorded.get(name))
+        shards.append(TfdsShard(folder / name, split["name"], length, first, size, stamp, file_format, ids))
     return shards
