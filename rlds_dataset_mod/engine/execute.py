@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import TypeVar
 
 from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.engine.devices import resolve_devices
 from rlds_dataset_mod.engine.events import Event
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.plan import Task
@@ -29,6 +30,7 @@ def execute(
 
     `staging` is the folder that `work` writes to, which every node of a cluster must share.
     """
+    devices = resolve_devices(options.devices, console.say) if options.executor == "local" else ()
     shown: Counter[int] = Counter()
     total = episodes_done + sum(task.episodes for task in tasks)
     with console.progress(total, "episodes", episodes_done) as advance:
@@ -45,7 +47,7 @@ def execute(
 
             results = run_on_ray(work, tasks, options, staging, console, on_event)
         else:
-            results = run_tasks(work, tasks, options.local_workers, on_event, options.devices)
+            results = run_tasks(work, tasks, options.local_workers, on_event, devices)
         with closing(results):
             for position, result in results:
                 on_event(position, tasks[position].episodes)

@@ -19,7 +19,9 @@ from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rlds_dataset_mod import __version__
+from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.cores import usable_cores
+from rlds_dataset_mod.engine.devices import VISIBLE_DEVICES, resolve_devices
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.staging import Staging
@@ -40,18 +42,22 @@ _SHARING_ADVICE = "Use a gs:// or s3:// URL, or a disk that every node mounts at
 
 
 @contextmanager
-def connected(options: Options) -> Iterator[None]:
+def connected(options: Options, console: Console) -> Iterator[None]:
     if ray.is_initialized():  # It is the caller's, and so is the choice of cluster.
         yield
         return
+    visible = os.environ.get(VISIBLE_DEVICES)
     try:
-        _init(options)
+        _init(options, console)
         yield
     finally:
         ray.shutdown()
+        # The next pass or job counts its devices within the caller's setting again.
+        os.environ.pop(VISIBLE_DEVICES, None)
+        os.environ.update({} if visible is None else {VISIBLE_DEVICES: visible})
 
 
-def _init(options: Options) -> None:
+def _init(options: Options, console: Console) -> None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     address = options.ray_address
     # Without "local", Ray joins $RAY_ADDRESS or whatever cluster it finds on this machine.
@@ -61,7 +67,7 @@ def _init(options: Options) -> None:
         "include_dashboard": False,
     }
     if options.devices and not address:  # Ray hands out the GPUs that it can see.
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(options.devices)
+        os.environ[VISIBLE_DEVICES] = ",".join(resolve_devices(options.devices, console.say))
         local["num_gpus"] = len(options.devices)
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:

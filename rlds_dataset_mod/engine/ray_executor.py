@@ -47,7 +47,7 @@ def run_on_ray(
     pickled_work = pickle.dumps(work)
     # A task holds one episode at a time.
     limit = min(options.max_episodes_in_memory, options.n_workers or options.max_episodes_in_memory)
-    with connected(options), checked_nodes(staging, tasks) as mark:
+    with connected(options, console), checked_nodes(staging, tasks) as mark:
         cpus = _cpus()
         console.say(f"Running on Ray with {counted(cpus, 'CPU')}.")
         if limit == options.max_episodes_in_memory < min(options.n_workers or cpus, cpus, len(tasks)):

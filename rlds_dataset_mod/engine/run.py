@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import errno
 import time
 from contextlib import ExitStack, closing, suppress
 
@@ -23,6 +22,7 @@ from rlds_dataset_mod.engine.task import TaskRunner
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError, listed, out_of_memory
 from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE
+from rlds_dataset_mod.storage.local import DISK_FULL
 
 
 def run_job(job: Job, options: Options, console: Console) -> Summary:
@@ -32,7 +32,7 @@ def run_job(job: Job, options: Options, console: Console) -> Summary:
     except MemoryError:
         raise out_of_memory() from None
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_FULL:
             raise
         raise RldsModError(
             f"Cannot write {error.filename or job.target}: {error.strerror}. Finished work is kept: "
@@ -73,6 +73,7 @@ class _Run:
                     if self._may_keep(receipt)
                 }
                 staging.discard_work([task for task in share if task.number not in receipts])
+            is_resumed = bool(receipts)
             try:
                 try_renaming(staging)
                 if job.decide:
@@ -82,11 +83,22 @@ class _Run:
             except Exception:
                 if summary := self._published_by_another():
                     return summary
-                if self.count == 1 and not staging.finished_tasks():
-                    staging.clear()
+                if self.count == 1 and not is_resumed:
+                    self._yield_to_a_cure()
                 raise
             with staging.gate():
                 return self._published_meanwhile() or self._publish_if_complete(tasks, receipts)
+
+    def _yield_to_a_cure(self) -> None:
+        """A run that could not even do its first task must not block the changed command that comes next.
+
+        Other workers may have finished a few tasks meanwhile, which one worker would not have begun.
+        """
+        finished = self.staging.finished_tasks()
+        if not finished:
+            self.staging.clear()
+        elif 0 not in finished:
+            self.staging.note_early_failure()
 
     def _published_meanwhile(self) -> Summary | None:
         provenance = finished_provenance(self.job, self.options)

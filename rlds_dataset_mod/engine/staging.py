@@ -5,6 +5,7 @@ scans/       what a first pass found out, for jobs that need one
 parts/       the files that tasks wrote
 moves/       where parts went while publishing, on a disk without hard links
 receipts/    one for each finished task
+failed-early see `note_early_failure`
 *.lock       see `gate` and `claim`
 """
 
@@ -29,6 +30,8 @@ from rlds_dataset_mod.storage import PARALLEL_REQUESTS, Entry, Location, LockHel
 from rlds_dataset_mod.storage.json_files import dump_json, read_json
 
 STAGING_FORMAT = 2
+STAGING_SUFFIX, JOB_FILE = ".incomplete", "job.json"
+_FAILED_EARLY = "failed-early"
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Staging:
     @property
     def folder(self) -> Location:
         # TFDS looks only at folders that are named like a version.
-        return self.target.parent / f".{self.target.name}.incomplete"
+        return self.target.parent / f".{self.target.name}{STAGING_SUFFIX}"
 
     @property
     def parts(self) -> Location:
@@ -77,7 +80,7 @@ class Staging:
         return saved and saved["job"]
 
     def _saved_job(self) -> Json | None:
-        file = self.folder / "job.json"
+        file = self.folder / JOB_FILE
         if not file.stat():
             return None
         try:
@@ -95,19 +98,28 @@ class Staging:
                 self.refuse_other_job(job.identity)
             # Without working locks, another job of the array may have begun since job.json was looked for.
             if self.saved_identity() != job.identity:
-                for name in ("receipts", "parts", "scans"):
+                for name in ("receipts", "parts", "scans", _FAILED_EARLY):
                     (self.folder / name).remove()
             saved = {"format_version": STAGING_FORMAT, "job": job.identity, "tasks": job.spans}
-            (self.folder / "job.json").write_bytes(dump_json(saved))
+            (self.folder / JOB_FILE).write_bytes(dump_json(saved))
         self.parts.make_folder()
         return job.tasks([Span(*span) for span in saved["tasks"]])
 
+    def note_early_failure(self) -> None:
+        """Until the first task is done, another job may discard the work. The same job still resumes it."""
+        with suppress(OSError):  # The failure may be a full disk.
+            (self.folder / _FAILED_EARLY).write_bytes(b"1", is_durable=False)
+
     def refuse_other_job(self, identity: Json) -> None:
-        saved = self.saved_identity()
-        if saved and saved != identity and self.finished_tasks():
+        saved = self._saved_job()
+        if saved is None or saved["job"] == identity:
+            return
+        finished = self.finished_tasks()
+        if 0 in finished or (finished and not (self.folder / _FAILED_EARLY).stat()):
             raise RldsModError(
-                f"{self.folder} holds unfinished work of a different job:\n"
-                f"{describe_differences(saved, identity)}\n"
+                f"{self.folder} holds unfinished work of a different job "
+                f"({len(finished):,} of its {len(saved['tasks']):,} tasks are done):\n"
+                f"{describe_differences(saved['job'], identity)}\n"
                 "Run that job again to finish it, or add --overwrite to discard its work."
             )
 

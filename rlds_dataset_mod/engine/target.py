@@ -9,6 +9,7 @@ from functools import cache
 
 from rlds_dataset_mod.engine.differences import describe_differences
 from rlds_dataset_mod.engine.job import Job
+from rlds_dataset_mod.engine.nesting import refuse_nesting
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.plan import has_stamps, stamp_of
 from rlds_dataset_mod.engine.receipt import is_unchanged
@@ -54,10 +55,10 @@ def finished_provenance(job: Job, options: Options) -> Json | None:
     """The target's provenance if this very job made it; None if the job may write there. Otherwise raises."""
     target = job.target
     entry, files = target.stat(), target.listing()
-    if entry is None or (entry.is_folder and not files):
-        return None
-    if not (target / job.sink.MARKER).stat():
-        if (Staging(target).folder / PUBLISHING_MARK).stat():
+    is_free = entry is None or (entry.is_folder and not files)
+    if is_free or not (target / job.sink.MARKER).stat():
+        refuse_nesting(target)
+        if is_free or (Staging(target).folder / PUBLISHING_MARK).stat():
             return None
         raise RldsModError(
             f"{target} exists and is not a dataset, so not even --overwrite replaces it. Move it away, "
@@ -70,6 +71,7 @@ def finished_provenance(job: Job, options: Options) -> Json | None:
         provenance, difference = None, f"  {error}"
     if difference is None:
         return provenance
+    refuse_nesting(target)
     if options.overwrite:
         return None
     raise RldsModError(

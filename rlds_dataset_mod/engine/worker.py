@@ -17,6 +17,7 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
+from rlds_dataset_mod.engine.devices import VISIBLE_DEVICES
 from rlds_dataset_mod.engine.events import events_sent_to
 from rlds_dataset_mod.engine.forking import ForkedProcess
 from rlds_dataset_mod.errors import RldsModError, out_of_memory
@@ -69,7 +70,7 @@ class Worker:
         self._start_error, start_error = os.pipe()
         os.set_blocking(self._start_error, False)
         descriptors = (theirs.fileno(), control, start_error)
-        visible = {} if device is None else {"CUDA_VISIBLE_DEVICES": device}
+        visible = {} if device is None else {VISIBLE_DEVICES: device}
         environment = {**WORKER_ENVIRONMENT, **os.environ, **visible}
         ours.setblocking(True)
         self.connection = Connection(ours.detach())

@@ -15,6 +15,7 @@ from multiprocessing.connection import wait
 from typing import TypeVar
 
 from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.engine.devices import resolve_devices
 from rlds_dataset_mod.engine.events import Event, events_sent_to
 from rlds_dataset_mod.engine.forking import prepare_to_fork
 from rlds_dataset_mod.engine.options import Options
@@ -51,7 +52,7 @@ def workers_started_early(options: Options, *modules: str) -> Iterator[None]:
             # A library might claim a GPU as it loads, before a forked worker could be given its own.
             forks = _early.may_fork and not options.devices and prepare_to_fork(modules, WORKER_ENVIRONMENT)
             for _ in range(min(options.local_workers, _MAX_EARLY_WORKERS)):
-                device = _least_used(options.devices, _early.idle)
+                device = _least_used(resolve_devices(options.devices), _early.idle)
                 _early.idle.append(Worker(device, _early.idle if forks else None))
             import_in_early_workers(*modules)
         yield

@@ -11,13 +11,17 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from rlds_dataset_mod.atomic import UNSUPPORTED, hidden_sibling, sync
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.records.framing import ByteSink
 from rlds_dataset_mod.storage.location import Entry, Location, LockHeld
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _WRITE_BUFFER_BYTES = 1 << 20
 _MAX_LOCK_ATTEMPTS = 1000
 
@@ -29,13 +33,30 @@ class _EagerFile(io.FileIO):
         super().__init__(path, "wb")
         self._eager_from, self._handed_over = eager_from, 0
 
-    def write(self, data: Any, /) -> int:
-        written = super().write(data)
+    def write(self, data: ReadableBuffer, /) -> int:
+        with self._named_in_errors():
+            written = super().write(data)
         if sys.platform == "linux" and (size := self.tell()) >= self._eager_from:
             start, self._handed_over = self._handed_over, size
             with suppress(OSError):  # Only a hint: it starts writing these pages, and does not wait.
                 os.posix_fadvise(self.fileno(), start, size - start, os.POSIX_FADV_DONTNEED)
         return written
+
+    def sync(self) -> None:
+        with self._named_in_errors():
+            os.fsync(self.fileno())
+
+    def close(self) -> None:
+        with self._named_in_errors():  # A network disk may report only now that it is full.
+            super().close()
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = self.name
+            raise
 
 
 class LocalLocation(Location):
@@ -70,6 +91,10 @@ class LocalLocation(Location):
             return {}
         return {name: entry for name in names if (entry := (self / name).stat())}
 
+    def files_below(self) -> list[str]:
+        start = len(self.url) + 1
+        return [f"{folder}/{name}"[start:] for folder, _, names in os.walk(self.url) for name in names]
+
     def read_bytes(self) -> bytes:
         with open(self.url, "rb") as file:
             return file.read()
@@ -87,17 +112,14 @@ class LocalLocation(Location):
     @contextmanager
     def create(self, durable_from: int = 0) -> Iterator[ByteSink]:
         try:
-            with io.BufferedWriter(_EagerFile(self.url, durable_from), _WRITE_BUFFER_BYTES) as file:
+            with io.BufferedWriter(raw := _EagerFile(self.url, durable_from), _WRITE_BUFFER_BYTES) as file:
                 yield file
                 file.flush()
                 if file.tell() >= durable_from:
-                    os.fsync(file.fileno())
-        except BaseException as error:
+                    raw.sync()
+        except BaseException:
             with suppress(OSError):
                 os.unlink(self.url)
-            # A failed write does not say which file it was for.
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                error.filename = error.filename or self.url
             raise
 
     def make_folder(self) -> None:

@@ -58,6 +58,10 @@ class Location(ABC):
         """A folder's entries by name, never cached; empty if there is no such folder."""
 
     @abstractmethod
+    def files_below(self) -> list[str]:
+        """The paths, relative to this folder, of the files that `remove` would remove."""
+
+    @abstractmethod
     def read_bytes(self) -> bytes: ...
 
     @abstractmethod

@@ -70,6 +70,10 @@ class RemoteLocation(Location):
     def listing(self) -> dict[str, Entry]:
         return {name: _entry(info) for name, info in self._infos().items()}
 
+    def files_below(self) -> list[str]:
+        start = len(self._path) + 1
+        return [key[start:] for key in self._keys() if key[start:]]
+
     def read_bytes(self) -> bytes:
         return self._request(lambda fs, path: fs.cat_file(path))
 
@@ -190,10 +194,13 @@ class RemoteLocation(Location):
     def _current_size(self) -> int | None:
         return self._store.fs.size(self._path)
 
+    def _keys(self) -> list[str]:
+        prefix, found = f"{self._path}/", self._request(lambda fs, path: fs.find(path))
+        return [key for key in found if f"{key}/".startswith(prefix)]
+
     def _remove_objects(self) -> None:
         # Not fs.rm, which reads brackets and stars in a name as a pattern.
-        own, found = self._path, self._request(lambda fs, path: fs.find(path))
-        keys = [key for key in found if f"{key}/".startswith(f"{own}/")]
+        keys = self._keys()
 
         def delete(key: str) -> None:
             with suppress(FileNotFoundError):

@@ -46,6 +46,7 @@ class Watch(EpisodeFilter):
             with open(control / "log", "a") as log:
                 print(event, episode["id"], node, os.path.exists(__file__), file=log)
         note("start")
+        (control / f"gpu-{os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
         # The file holds the number of episodes that the node may finish before it hangs.
         hang, finished = control / f"hang-{node}", (control / "log").read_text().count(f" {node} ") // 2
         may_finish = int(hang.read_text() or 0) if hang.exists() else 0
@@ -259,8 +260,11 @@ def test_no_address_starts_a_ray_of_its_own_that_stops_with_the_run(conversion, 
     wait_until(lambda: not any(map(is_alive, children)))
 
     (conversion.control / "hang-local").unlink()
-    conversion.run(n_workers=1)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
+    conversion.run(devices="1")
     assert not ray.is_initialized()
+    assert [file.name for file in conversion.control.glob("gpu-?*")] == ["gpu-5"]
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "4,5"
     assert conversion.log(node="head") == []
     conversion.check_output()
 

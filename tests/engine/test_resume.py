@@ -12,7 +12,15 @@ import pytest
 
 from rlds_dataset_mod import DataError, RldsModError, modify_dataset
 from tests.storage.buckets import wait_until
-from tests.support import command_line, folder_bytes, read_records, run_command, shard_paths, write_records
+from tests.support import (
+    command_line,
+    folder_bytes,
+    ids,
+    read_records,
+    run_command,
+    shard_paths,
+    write_records,
+)
 
 # Logs each episode, and misbehaves at episode 6 while a file in CONTROL tells it to.
 PLUGIN = """
@@ -220,6 +228,23 @@ def test_changed_code_or_parameters_are_never_mixed_in(job):
         job.run()
     assert job.run(overwrite=True).episodes_out == 15
     job.assert_whole()
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+def test_a_failure_in_the_first_task_does_not_block_a_changed_command(job, attempts):
+    # The worker of the first task fails only once another has finished a task.
+    job.plugin.write_text(
+        PLUGIN.replace("== 6", "== 0").replace(
+            '(control / "hang").exists()', 'not list(control.glob("out/robot/.*/receipts/*.json"))'
+        )
+    )
+    (job.control / "raise").touch()
+    for _ in range(attempts):
+        with pytest.raises(RldsModError, match="told to"):
+            job.run(n_workers=2)
+    assert list(job.control.glob("out/robot/.*/receipts/*.json"))
+    assert job.run(mods="add_episode_id").episodes_out == 15
+    assert ids(job.output) == list(range(12))
 
 
 def test_only_tasks_whose_source_or_output_changed_are_redone(job):

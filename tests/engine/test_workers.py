@@ -10,6 +10,7 @@ import pytest
 
 from rlds_dataset_mod import RldsModError, modify_dataset
 from rlds_dataset_mod.engine import cores
+from rlds_dataset_mod.engine.devices import resolve_devices
 from rlds_dataset_mod.engine.workers import run_tasks
 from tests.support import ids, run_command
 
@@ -49,15 +50,16 @@ def plugin(tmp_path):
 @pytest.mark.parametrize(
     ("options", "seen"),
     [
-        ({"n_workers": 1}, [""]),
-        ({"n_workers": 2}, [""]),
-        ({"devices": "3,5"}, ["3", "5"]),
-        ({"devices": [4], "n_workers": 1}, ["4"]),
+        ({"n_workers": 1}, ["4,5,7"]),
+        ({"n_workers": 2}, ["4,5,7"]),
+        ({"devices": "0,2"}, ["4", "7"]),
+        ({"devices": [5], "n_workers": 1}, ["5"]),
     ],
 )
 def test_each_worker_sees_one_device_and_its_warnings_arrive_once(
-    robot, tmp_path, plugin, capfd, options, seen
+    robot, tmp_path, plugin, capfd, monkeypatch, options, seen
 ):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         summary = modify_dataset(robot, None, tmp_path / "out", "warn", plugin=plugin, **options)
@@ -65,6 +67,33 @@ def test_each_worker_sees_one_device_and_its_warnings_arrive_once(
     assert sorted(text for text in summary.warnings if "worker" in text) == expected
     printed = capfd.readouterr().err
     assert [printed.count(text) for text in expected] == [1] * len(seen)
+
+
+@pytest.mark.parametrize(
+    ("visible", "devices", "expected"),
+    [
+        (None, "3,5", "3,5"),
+        ("4,5", "0,1", "4,5"),
+        ("4, 5", "5,4", "5,4"),
+        ("1,2", "1", "2"),
+        ("1,2", "1,2", "1,2"),
+        ("GPU-a1,MIG-b2", "1", "MIG-b2"),
+        ("GPU-a1,MIG-b2", "GPU-a1", "GPU-a1"),
+        ("4,5", "2", None),
+        ("4,5", "0,5", None),
+        ("4,-1,5", "1", None),
+        ("", "0", None),
+    ],
+)
+def test_devices_count_within_the_visible_ones(monkeypatch, visible, devices, expected):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    if expected:
+        assert resolve_devices(devices.split(",")) == expected.split(",")
+    else:
+        with pytest.raises(RldsModError, match=f"does not fit CUDA_VISIBLE_DEVICES='{visible}'"):
+            resolve_devices(devices.split(","))
 
 
 @pytest.mark.parametrize("n_workers", [1, 2])

@@ -49,6 +49,13 @@ def test_listing_agrees_with_stat_and_follows_changes(root):
     assert (root / "a b#1.json").read_bytes() == b"two"
 
 
+def test_files_below_leave_out_siblings(root):
+    for name in ("set/a", "set/.inner/deep/b", "set2/c"):
+        (root / name).write_bytes(b"1")
+    assert sorted((root / "set").files_below()) == [".inner/deep/b", "a"]
+    assert (root / "set/a").files_below() == (root / "absent").files_below() == []
+
+
 def test_remove_spares_siblings(root):
     for name in ("1.0.0/a", "1.0.0/b/c", "1.0.0.old/a", "1.0.01", "1.0.012"):
         (root / name).write_bytes(b"x")
