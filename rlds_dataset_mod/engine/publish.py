@@ -83,6 +83,7 @@ def _provenance(job: Job, receipts: Sequence[Receipt], assembled: Assembled) -> 
         },
         "shards": assembled.files,
         "skipped": skipped,
+        **({"notes": list(assembled.notes)} if assembled.notes else {}),
         "flipped_channels": sorted(key for key, leaf in leaves.items() if leaf.channels_flipped),
         "history": [*earlier["history"], _as_history(earlier)] if earlier else [],
         **({"fps": job.source.fps} if job.source and job.source.fps else {}),

@@ -31,6 +31,6 @@ class FormatOptions:
     def __post_init__(self) -> None:
         check_flags(self)
         if self.video and self.to == RLDS:
-            raise RldsModError("--video applies only with --to=lerobot or --to=lerobot-v2.1.")
+            raise RldsModError("--video applies only with --to=lerobot, --to=lerobot-v2.1 or --to=same.")
         if self.fps is not None and not MIN_FPS <= self.fps <= MAX_FPS:
             raise RldsModError(f"--fps must be from {MIN_FPS} to {MAX_FPS}, not {self.fps}.")

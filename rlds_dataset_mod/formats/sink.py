@@ -58,6 +58,14 @@ class PartFiles:
         self.finished.append(part)
 
 
+class Touched(NamedTuple):
+    """What the mods may do to the episodes, as far as planning can tell. The cells of each tell the rest."""
+
+    source_keys: Mapping[str, str] = {}  # For each output key that the source has, its key there.
+    edited: Mapping[str, str] = {}  # The first mod that may edit each output key's pictures.
+    step_filters: Sequence[str] = ()  # The mods that may drop steps.
+
+
 class Assembly(Protocol):
     """The folder that will become the dataset, and the finished parts."""
 
@@ -74,6 +82,7 @@ class Assembled(NamedTuple):
     files: dict[str, Json]  # The "bytes" and "checksum" of each data file by its path, and its "episodes".
     episodes: dict[str, int]  # In each split.
     marker: bytes  # The content of the sink's marker file, which the engine writes last.
+    notes: Sequence[str] = ()  # What to tell the user at the end.
 
 
 class Sink(ABC):
@@ -93,6 +102,10 @@ class Sink(ABC):
     def identity(self) -> Json:
         """The settings that decide what it writes."""
         return {}
+
+    def as_in_earlier_release(self) -> Sink | None:
+        """The sink that continues a job which an earlier release began, if that wrote in another way."""
+        return None
 
     @abstractmethod
     def encode(self, episode: Episode) -> Any:

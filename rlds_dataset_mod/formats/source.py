@@ -170,6 +170,10 @@ class Source(ABC):
     def identity(self) -> Json:
         """Equal for two copies of the same metadata, wherever they lie. Later releases must keep it."""
 
+    def as_in_earlier_release(self) -> Source:
+        """The source that continues a job which an earlier release began, if that read in another way."""
+        return self
+
     def read(self, span: Span) -> Iterator[StoredEpisode]:
         return read_span(self.splits[span.split], span)
 
