@@ -9,7 +9,7 @@ from rlds_dataset_mod.errors import require_extra
 if TYPE_CHECKING:
     from rlds_dataset_mod.episodes.schema import Schema
     from rlds_dataset_mod.formats.options import FormatOptions
-    from rlds_dataset_mod.formats.sink import Sink
+    from rlds_dataset_mod.formats.sink import Sink, Touched
     from rlds_dataset_mod.formats.source import DatasetName, Source
     from rlds_dataset_mod.storage import Location
 
@@ -27,7 +27,9 @@ def open_source(location: Location, options: FormatOptions) -> Source:
     return open_folder(location)
 
 
-def make_sink(name: DatasetName, source: Source, schema: Schema, options: FormatOptions) -> Sink:
+def make_sink(
+    name: DatasetName, source: Source, schema: Schema, options: FormatOptions, touched: Touched | None = None
+) -> Sink:
     _require_libraries(f"--to={options.to}")
     from rlds_dataset_mod.formats.lerobot.sink import plan_sink
 
