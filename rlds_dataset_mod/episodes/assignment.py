@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from rlds_dataset_mod.episodes.column import Column, FeatureMismatch
 from rlds_dataset_mod.episodes.leaf import Leaf, fits_shape
 from rlds_dataset_mod.episodes.reads import value_hash
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.images.decode import read_header
 
 
 def assigned_column(new: Column, old: Column | None, old_hashes: Sequence[Hashable] | None) -> Column:
@@ -36,21 +36,20 @@ def assigned_column(new: Column, old: Column | None, old_hashes: Sequence[Hashab
 
 def in_format_of(cell: Cell, leaf: Leaf) -> Leaf:
     """`leaf` with the format in which `cell` is stored, so that a changed JPEG is written as a JPEG."""
-    if isinstance(cell.stored, np.ndarray):
-        return leaf
-    try:
-        return leaf.replace(encoding=read_header(cell.stored).format)
-    except DataError:  # A mod may well replace a frame because it is damaged.
-        return leaf
+    with suppress(DataError):  # A mod may well replace a frame because it is damaged.
+        if cell.is_encoded and (header := cell.header()):
+            return leaf.replace(encoding=header.format)
+    return leaf
 
 
 def check_encoded_image(cell: Cell, must_decode: bool) -> None:
     """For bytes that a mod or a generator supplied: a fault in them is that code's, and is not damage."""
-    if isinstance(cell.stored, np.ndarray):
+    if not cell.is_encoded:
         return
     leaf = cell.leaf
     try:
-        size = cell.value().shape[:2] if must_decode else read_header(cell.stored)[1:3]
+        header = None if must_decode else cell.header()
+        size = header[1:3] if header else cell.value().shape[:2]
     except DataError as error:
         cause = str(error).partition(f"key {leaf.key}: ")[2] or error
         raise FeatureMismatch(f"{leaf.key} was given bytes that are not a sound image: {cause}") from None

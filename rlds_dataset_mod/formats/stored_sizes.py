@@ -7,14 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-import numpy as np
-
 from rlds_dataset_mod.episodes.leaf import Leaf, fits_shape
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.sampling import scattered
 from rlds_dataset_mod.formats.source import Shard, Source, StoredEpisode
-from rlds_dataset_mod.images.decode import read_header
 
 _EPISODES_TO_CONFIRM = 16
 # A larger side is a corrupt header, not a camera.
@@ -35,7 +32,8 @@ def with_stored_sizes(source: Source, shards: Iterable[Shard], warn: Callable[[s
     if not (images and counts) or _is_confirmed_by(counts[0][0].first_unchecked(), schema, images):
         return schema
     sizes: _Sizes = defaultdict(set)
-    places = itertools.chain([(counts[0][0], 0)], scattered(counts))
+    first = (counts[0][0], 0)
+    places = itertools.chain([first], (place for place in scattered(counts) if place != first))
     for shard, number in itertools.islice(places, _EPISODES_TO_CONFIRM):
         (stored,) = shard.read(number, number + 1)
         _add_sizes(stored, schema, images, sizes)
@@ -65,10 +63,9 @@ def _add_sizes(stored: StoredEpisode, schema: Schema, images: list[Leaf], sizes:
     for leaf in images:
         with suppress(DataError):  # The run itself reports damage, or skips it.
             for cell in stored.open(schema).column(leaf).cells():
-                if not isinstance(cell.stored, np.ndarray):
-                    size = read_header(cell.stored)[1:3]
-                    if 0 < min(size) <= max(size) <= _MAX_PLAUSIBLE_SIDE:
-                        sizes[leaf.key].add(size)
+                header = cell.header() if cell.is_encoded else None
+                if header and 0 < min(size := header[1:3]) <= max(size) <= _MAX_PLAUSIBLE_SIDE:
+                    sizes[leaf.key].add(size)
 
 
 def _all_fit(sizes: _Sizes, images: list[Leaf]) -> bool:

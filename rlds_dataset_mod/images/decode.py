@@ -16,6 +16,7 @@ from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.images.encode import PNG_COLOUR_TYPES, PNG_SIGNATURE, is_on_helper_thread
 from rlds_dataset_mod.images.plain_png import plain_png_pixels
 from rlds_dataset_mod.images.planes import Planes
+from rlds_dataset_mod.images.rare_jpeg import is_rare_sampling, rare_jpeg_pixels, rare_jpeg_size
 
 MAX_VALUE_BYTES = 512 << 20
 VALUE_LIMIT = "the limit of 512 MiB on one decoded value"
@@ -28,8 +29,6 @@ _USUAL_HEADER_BYTES = 623  # Of a colour JPEG from TensorFlow, Pillow or OpenCV.
 _START_OF_RGB_JPEG = b"\xff\xd8\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 # How libjpeg, TurboJPEG, kornia and Pillow word a failure to allocate.
 _NO_MEMORY = re.compile(r"insufficient memory|allocation fail|out of memory|MemoryError", re.IGNORECASE)
-# How simplejpeg refuses 4:4:1, and any rarer sampling.
-_UNNAMED_SAMPLING = re.compile(r"^KeyError\(6\)|determine subsampling")
 
 
 class ImageHeader(NamedTuple):
@@ -106,7 +105,7 @@ def decode_planes(data: bytes | memoryview, header: ImageHeader) -> Planes | Non
             return None
         # Fast upsampling repeats each chroma sample, so every other one gives back the stored plane.
         samples = _decode_jpeg(relabelled, "RGB", fastupsample=True)
-    except ValueError:
+    except (OSError, SyntaxError, ValueError):  # The first two are Pillow's.
         return None
     down = 2 if subsampling in ("420", "440") and header.height % 2 == 0 else 1
     across = 2 if subsampling in ("420", "422") and header.width % 2 == 0 else 1
@@ -114,10 +113,14 @@ def decode_planes(data: bytes | memoryview, header: ImageHeader) -> Planes | Non
 
 
 def _jpeg_header(data: bytes | memoryview, likely_length: int) -> tuple[int, int, str, str]:
-    """The height, width, colour space and subsampling."""
-    return _whole_jpeg_header(bytes(data[:likely_length])) or simplejpeg.decode_jpeg_header(
-        data, strict=False
-    )
+    """The height and width; and the colour space and subsampling, unless the latter is a rare one."""
+    try:
+        known = _whole_jpeg_header(bytes(data[:likely_length]))
+        return known or simplejpeg.decode_jpeg_header(data, strict=False)
+    except (KeyError, ValueError) as error:
+        if not is_rare_sampling(error):
+            raise
+        return *rare_jpeg_size(data), "", ""
 
 
 @functools.lru_cache(maxsize=32)  # The frames of one camera share their header.
@@ -135,11 +138,6 @@ def _refusal(fault: str, error: Exception) -> Exception:
         return error
     if _NO_MEMORY.search(str(error)):
         return MemoryError(str(error))
-    if _UNNAMED_SAMPLING.search(repr(error)):
-        return DataError(
-            "the JPEG's header is corrupt, or names a chroma sampling that is not supported "
-            "(the supported ones are 4:4:4, 4:2:2, 4:2:0, 4:4:0 and 4:1:1)"
-        )
     cause = "it is no JPEG or PNG" if "cannot identify" in str(error) else error
     return DataError(f"{fault} ({cause})")
 
@@ -153,6 +151,8 @@ def _decode_jpeg(data: bytes | memoryview, colour_space: str, **options: bool) -
     try:
         return simplejpeg.decode_jpeg(data, colour_space, **options)
     except ValueError as error:
+        if is_rare_sampling(error):
+            return rare_jpeg_pixels(data, is_grey=colour_space == "GRAY")
         # Many webcams pad their frames; every other warning means lost pixels.
         if "extraneous bytes" not in str(error) or b"\xff\xd9" not in bytes(data[-4096:]):
             raise

@@ -95,6 +95,9 @@ def _png_chunk(kind: bytes, content: bytes | bytearray) -> bytes:
 
 
 def _packed(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim == 3 and pixels.shape[2] > 1 and pixels.strides[1] < 0:
+        # NumPy copies a mirrored picture one pixel at a time, which takes five times as long as this.
+        pixels = np.stack([pixels[..., channel] for channel in range(pixels.shape[2])], axis=-1)
     # Unlike ascontiguousarray, this also resets the stride of an axis of length one.
     return np.ascontiguousarray(pixels).reshape(-1).reshape(pixels.shape)
 

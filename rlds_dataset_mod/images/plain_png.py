@@ -7,7 +7,7 @@ files that have been found sound here.
 from __future__ import annotations
 
 import struct
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from fastcrc import crc32
@@ -15,16 +15,21 @@ from isal import igzip_lib, isal_zlib
 
 from rlds_dataset_mod.images.encode import PNG_END, png_start
 
+if TYPE_CHECKING:
+    from av.video.plane import VideoPlane
+
 _MIN_BYTES = 1 << 16  # For a smaller file, the extra calls cost more than threads gain.
 _CHUNK_START = struct.Struct(">I4s")
 _CRC = struct.Struct(">I")
 _STORED_BLOCK = struct.Struct("<BHH")
 _MAX_BLOCK_BYTES = 0xFFFF
 _LAST_FILTER = 4
+# Optional chunks that change what the picture is: a transparent colour, and those of an animation.
+_AFFECTING_PIXELS = {b"tRNS", b"acTL", b"fcTL", b"fdAT"}
 
 
 def plain_png_pixels(data: bytes | memoryview, shape: tuple[int, int, int], bits: int) -> np.ndarray | None:
-    """The pixels of a PNG that has one header, then only image data, as TensorFlow and Pillow write it.
+    """The pixels of a PNG without a palette, interlacing or a transparent colour.
 
     None if it is small, or if anything about it is unexpected, which is for another decoder to judge.
     """
@@ -50,15 +55,19 @@ def plain_png_pixels(data: bytes | memoryview, shape: tuple[int, int, int], bits
 
 
 def _image_data(chunks: memoryview) -> bytes | None:
-    """The contents of these chunks, if all are sound IDAT chunks."""
-    contents, position = [], 0
+    """The contents of the IDAT chunks, if all chunks are sound and the others only describe the picture."""
+    contents: list[memoryview] = []
+    position = end_of_data = 0
     while position + _CHUNK_START.size <= len(chunks):
         length, kind = _CHUNK_START.unpack_from(chunks, position)
         end = position + _CHUNK_START.size + length
-        crc = _CRC.pack(crc32.iso_hdlc(chunks[position + 4 : end]))
-        if kind != b"IDAT" or chunks[end : end + _CRC.size] != crc:
+        if chunks[end : end + _CRC.size] != _CRC.pack(crc32.iso_hdlc(chunks[position + 4 : end])):
             return None
-        contents.append(chunks[position + _CHUNK_START.size : end])
+        if kind == b"IDAT" and (not contents or position == end_of_data):
+            contents.append(chunks[position + _CHUNK_START.size : end])
+            end_of_data = end + _CRC.size
+        elif not (kind.isalpha() and kind[:1].islower()) or kind in _AFFECTING_PIXELS:
+            return None
         position = end + _CRC.size
     return b"".join(contents) if position == len(chunks) else None
 
@@ -82,7 +91,7 @@ def _stored_blocks(data: memoryview) -> list[bytes | memoryview]:
     return pieces
 
 
-def _first_plane(png: bytes) -> Any:
+def _first_plane(png: bytes) -> VideoPlane | None:
     import av
 
     # A decoder that was used before would take this for a video's next frame, and add the last one to it.

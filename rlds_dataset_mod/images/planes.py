@@ -8,9 +8,12 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import av
 
 Size = tuple[int, int]
 
@@ -33,15 +36,11 @@ class Planes:
     Only an even side is ever halved, so that every plane covers exactly the same area.
     """
 
-    __slots__ = ("_before_halving", "chroma", "format", "luma", "size")
-
     def __init__(self, luma: np.ndarray, *chroma: np.ndarray) -> None:
         self.luma, self.chroma = luma, chroma
         height, width = luma.shape
         self.size: Size = (height, width)
         self.format = _FORMATS[chroma[0].shape[0] < height, chroma[0].shape[1] < width] if chroma else "gray"
-        # A resize halves the chroma, as the encoder will. This gives a later edit what that left out.
-        self._before_halving: Callable[[], Planes] | None = None
 
     def resized(self, size: Size, halves_chroma: bool = True) -> Planes:
         """By antialiased Lanczos3."""
@@ -49,18 +48,16 @@ class Planes:
         new_format = _FORMATS[halves_chroma, halves_chroma] if self.chroma else "gray"
         if size == self.size and new_format == self.format:
             return self
-        if self._before_halving:
-            return self._before_halving().resized(size, halves_chroma)
-        result = _of_this_thread.scaler(self.size, self.format, size, new_format)(self)
-        if halves_chroma and self.chroma:
-            result._before_halving = functools.partial(self.resized, size, halves_chroma=False)
-        return result
+
+        def scale() -> Planes:
+            return _of_this_thread.scaler(self.size, self.format, size, new_format)(self)
+
+        if new_format == "yuv420p":
+            return _Pending(size, scale, lambda: self.resized(size, halves_chroma=False))
+        return scale()
 
     def flipped(self, axes: tuple[int, ...]) -> Planes:
-        result = Planes(*(np.flip(plane, axes) for plane in (self.luma, *self.chroma)))
-        if before_halving := self._before_halving:
-            result._before_halving = lambda: before_halving().flipped(axes)
-        return result
+        return Planes(*(np.flip(plane, axes) for plane in (self.luma, *self.chroma)))
 
     def window(self, top: int, left: int, height: int, width: int) -> Planes:
         """A crop where the box lies inside the picture; what lies outside is black."""
@@ -72,10 +69,36 @@ class Planes:
             return self.resized(self.size, halves_chroma=False).window(*box)
         chroma_box = (top >> down, left >> across, height >> down, width >> across)
         chroma = (window(plane, *chroma_box, fill=_NEUTRAL_CHROMA) for plane in self.chroma)
-        result = Planes(window(self.luma, *box), *chroma)
-        if before_halving := self._before_halving:
-            result._before_halving = lambda: before_halving().window(*box)
-        return result
+        return Planes(window(self.luma, *box), *chroma)
+
+
+class _Pending(Planes):
+    """A resize that waits until its samples are read.
+
+    It then halves the chroma, as the encoder needs, unless an edit since has needed the chroma whole.
+    """
+
+    def __init__(self, size: Size, halved: Callable[[], Planes], whole: Callable[[], Planes]) -> None:
+        self.size, self.format = size, "yuv420p"
+        self._halved, self._whole = halved, whole
+
+    def __getattr__(self, name: str) -> np.ndarray | tuple[np.ndarray, ...]:
+        """Called for the first use of `luma` or `chroma`."""
+        planes = self._halved()
+        self.luma, self.chroma = planes.luma, planes.chroma
+        return getattr(planes, name)
+
+    def resized(self, size: Size, halves_chroma: bool = True) -> Planes:
+        return self if halves_chroma and size == self.size else self._whole().resized(size, halves_chroma)
+
+    def flipped(self, axes: tuple[int, ...]) -> Planes:
+        return _Pending(self.size, lambda: self._halved().flipped(axes), lambda: self._whole().flipped(axes))
+
+    def window(self, top: int, left: int, height: int, width: int) -> Planes:
+        box = (top, left, height, width)
+        if any(side % 2 for side in box):
+            return self._whole().window(*box)
+        return _Pending(box[2:], lambda: self._halved().window(*box), lambda: self._whole().window(*box))
 
 
 def window(pixels: np.ndarray, top: int, left: int, height: int, width: int, fill: int = 0) -> np.ndarray:
@@ -110,7 +133,7 @@ def _scaler(old_size: Size, old_format: str, size: Size, new_format: str) -> Cal
     return scale
 
 
-def _views(frame: Any) -> list[np.ndarray]:
+def _views(frame: av.VideoFrame) -> list[np.ndarray]:
     return [
         np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
         for plane in frame.planes

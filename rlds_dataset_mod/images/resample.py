@@ -5,9 +5,12 @@ from __future__ import annotations
 import functools
 import importlib.util
 import threading
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from cykooz_resizer import ImageData, PixelType, ResizeOptions, Resizer
 
 # It has no wheel for Linux on Arm. Imported on first use, as it loads Pillow.
 HAS_SIMD = importlib.util.find_spec("cykooz_resizer") is not None
@@ -47,7 +50,9 @@ def _convolve_with_simd(pixels: np.ndarray, size: tuple[int, int], method: Metho
     return np.frombuffer(resized.get_buffer(), pixels.dtype).reshape(*size, channels)
 
 
-def _resizer(pixel_type: Any, size: tuple[int, int], method: Method) -> tuple[Any, Any, Any]:
+def _resizer(
+    pixel_type: PixelType, size: tuple[int, int], method: Method
+) -> tuple[Resizer, ResizeOptions, ImageData]:
     """A resizer, its options, and the image that it writes to."""
     import cykooz_resizer as simd
 

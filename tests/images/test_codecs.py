@@ -13,7 +13,7 @@ from rlds_dataset_mod.images import resample as resampling
 from rlds_dataset_mod.images.decode import decode_image, read_header
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
 from rlds_dataset_mod.images.plain_png import plain_png_pixels
-from tests.support import photo, psnr
+from tests.support import F, photo, psnr, read_episodes, write_dataset
 
 pytestmark = pytest.mark.compat
 U8, U16 = np.dtype(np.uint8), np.dtype(np.uint16)
@@ -106,12 +106,47 @@ def test_a_jpegs_size_is_its_own_wherever_its_header_ends():
             assert read_header(data)[:3] == ("jpeg", *size)
 
 
-@pytest.mark.parametrize("luma_sampling", [0x14, 0x42, 0x31])
-def test_a_rare_chroma_sampling_is_named_as_unsupported(luma_sampling):
-    data = bytearray(encode_jpeg(photo(8, 8)))
-    data[data.index(b"\xff\xc0") + 11] = luma_sampling
-    with pytest.raises(DataError, match="chroma sampling that is not supported"):
-        decode_image(bytes(data), 3, U8)
+def sampled(*factors):
+    """45x46, with these (across, down) sampling factors: a grey JPEG's blocks, dealt out to three planes."""
+    across, down = np.max(factors, axis=0)
+    blocks = -(-46 // (8 * across)) * -(-45 // (8 * down)) * np.prod(factors, axis=1).sum()
+    pixels = np.random.default_rng(0).integers(-40, 40, (8, blocks, 8))
+    pixels = (pixels - pixels.mean(axis=(0, 2), keepdims=True) + 128).round().astype(np.uint8)
+    grey = saved(Image.fromarray(pixels.reshape(8, -1)), "jpeg")
+    frame, scan = grey.index(b"\xff\xc0"), grey.index(b"\xff\xda")
+    planes = b"".join(bytes([number, x << 4 | y, 0]) for number, (x, y) in enumerate(factors, 1))
+    new_frame = b"\xff\xc0" + struct.pack(">HBHHB", 17, 8, 45, 46, 3) + planes
+    new_scan = b"\xff\xda\0\x0c\3\1\0\2\0\3\0\0\x3f\0"
+    return grey[:frame] + new_frame + grey[frame + 13 : scan] + new_scan + grey[scan + 10 :]
+
+
+@pytest.mark.parametrize("luma", [(1, 4), (4, 1), (4, 2), (2, 4), (3, 1), (3, 2)])
+def test_a_rare_chroma_sampling_gives_tensorflows_pixels(luma):
+    data = sampled(luma, (1, 1), (1, 1))
+    assert read_header(data)[:4] == ("jpeg", 45, 46, 3)
+    for sound in (data, data[:-2] + bytes(20) + data[-2:]):
+        for channels in (1, 3):
+            np.testing.assert_array_equal(
+                decode_image(sound, channels, U8), tf.io.decode_image(data, channels)
+            )
+    for damaged in (data[:-200], data[:-200] + data[-2:], data[:200]):
+        with pytest.raises(DataError, match="corrupt"):
+            decode_image(damaged, 3, U8)
+
+
+def test_chroma_planes_of_different_sizes_are_close_to_tensorflows():
+    data = sampled((2, 2), (2, 1), (1, 1))
+    np.testing.assert_allclose(decode_image(data, 3, U8).astype(int), tf.io.decode_image(data, 3), atol=4)
+
+
+def test_a_rare_chroma_sampling_is_resized(tmp_path, modify):
+    frames = [{"image": sampled(luma, (1, 1), (1, 1))} for luma in ((1, 4), (4, 2))]
+    source = write_dataset(tmp_path, {"image": F.Image(shape=(45, 46, 3))}, {"train": frames})
+    results = read_episodes(modify(source, "resize_and_jpeg_encode(size=96, keys='image')"))
+    for result, before in zip(results, read_episodes(source), strict=True):
+        resized = tf.saturate_cast(tf.round(tf.image.resize(before["image"], (96, 96), "lanczos3")), tf.uint8)
+        tensorflows = tf.io.decode_jpeg(tf.io.encode_jpeg(resized)).numpy()
+        assert psnr(result["image"], resized.numpy()) > psnr(tensorflows, resized.numpy()) - 0.3
 
 
 def test_a_header_that_claims_gigabytes_is_refused():

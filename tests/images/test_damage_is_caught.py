@@ -82,6 +82,41 @@ def with_sound_crcs(data):
     return b"".join(chunks)
 
 
+def test_chunks_beside_the_pixels_change_no_verdict_on_a_thread(monkeypatch):
+    pixels = photo(200, 260)
+    plain = saved(pixels, file_format="png")
+    between = 33 + 12 + struct.unpack_from(">I", plain, 33)[0]
+    assert plain[between + 4 : between + 8] == b"IDAT"
+
+    def with_chunk(kind, content, at):
+        return with_sound_crcs(
+            plain[:at] + struct.pack(">I", len(content)) + kind + content + bytes(4) + plain[at:]
+        )
+
+    usual = {
+        b"tEXt": b"Software\0x",
+        b"pHYs": bytes(9),
+        b"gAMA": b"\0\0\xb1\x8f",
+        b"tIME": bytes(7),
+        b"prVt": b"",
+    }
+    for kind, content in usual.items():
+        for at in (33, len(plain) - 12):
+            np.testing.assert_array_equal(
+                plain_png_pixels(with_chunk(kind, content, at), pixels.shape, 8), pixels
+            )
+    kinds = [*usual, *b"zTXt iTXt iCCP sRGB cHRM sBIT bKGD cICP mDCV cLLI eXIf tRNS acTL PLTE IHDR".split()]
+    files = [
+        with_chunk(kind, content, at)
+        for kind in kinds
+        for content in (b"", b"\xff" * 6, b"a\0\1\7\xff\0\0\xff")
+        for at in (33, between, len(plain) - 12)
+    ]
+    expected = list(map(pixels_or_none, files))
+    monkeypatch.setattr(decode, "is_on_helper_thread", lambda: True)
+    assert [n for n, data in enumerate(files) if not np.array_equal(pixels_or_none(data), expected[n])] == []
+
+
 def test_decoding_a_png_on_a_thread_changes_no_verdict_and_no_pixel(monkeypatch):
     pixels = photo(200, 260)
     sound = saved(pixels, file_format="png")

@@ -16,14 +16,13 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import STRING, Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.images.decode import read_header
 
 _NUMBER_BYTES = 8
 
 
 def with_scalars(schema: Schema, keys: Iterable[str], dtype: np.dtype = STRING) -> Schema:
     scalars = (Leaf(schema.leaves[key].path, schema.leaves[key].levels, dtype=dtype) for key in keys)
-    return Schema([*schema.nodes.values(), *scalars])
+    return schema.with_nodes([*schema.nodes.values(), *scalars])
 
 
 def can_hold_a_number(leaf: Leaf) -> bool:
@@ -81,12 +80,11 @@ def unpacked(text: bytes) -> Cell:
 
 
 def _on_its_own(cell: Cell, leaf: Leaf) -> Cell:
-    """`cell` without its pending edits, which cannot be packed."""
-    is_encoded = not isinstance(cell.stored, np.ndarray)
-    if cell.edits:
-        size = read_header(cell.stored)[1:3] if is_encoded and cell.leaf.kind == "image" else None  # type: ignore[arg-type]
-        if size is None or not all(edit.leaves_unchanged(*size) for edit in cell.edits):
-            return Cell(
-                cell.value(), in_format_of(cell, leaf) if size and leaf.kind == "image" else leaf, cell.step
-            )
-    return dataclasses.replace(cell, stored=bytes(cell.stored) if is_encoded else cell.stored, edits=())
+    """`cell` without its pending edits or its video, which cannot be packed."""
+    header = cell.header() if cell.is_encoded and cell.edits else None
+    is_unchanged = all(header and edit.leaves_unchanged(header.height, header.width) for edit in cell.edits)
+    if is_unchanged and isinstance(cell.stored, bytes | bytearray | memoryview):
+        return dataclasses.replace(cell, stored=bytes(cell.stored), edits=())
+    if not cell.edits:
+        return Cell(cell.value(), cell.leaf, cell.step)
+    return Cell(cell.value(), in_format_of(cell, leaf) if leaf.kind == "image" else leaf, cell.step)
