@@ -21,7 +21,8 @@ EXCLUSIVE_ROLES: tuple[Role, ...] = ("action", "state", "instruction", "success"
 # Anything wider is an embedding or a sensor's raw output.
 _MAX_VECTOR_WIDTH = 128
 _STATE_WORD = re.compile(r"state|proprio|pos|joint|robot_obs|effector|gripper|xyz")
-_INSTRUCTION_NAMES = ("language_instruction", "natural_language_instruction", "instruction", "task")
+USUAL_INSTRUCTION_NAMES = ("language_instruction", "natural_language_instruction")
+_INSTRUCTION_NAMES = (*USUAL_INSTRUCTION_NAMES, "instruction", "task")
 _SUCCESS_NAMES = ("success", "is_success", "episode_success")
 _STEP_ROLES: dict[str, Role] = {
     **dict.fromkeys(("reward", "rewards"), "reward"),
@@ -52,7 +53,7 @@ def leaves_with_role(schema: Schema, role: Role) -> list[Leaf]:
 
 
 def is_stated(leaf: Leaf) -> bool:
-    return leaf.role is not None and not leaf.role_is_guess
+    return leaf.role is not None and not leaf.role_is_guess and can_have_role(leaf, leaf.role)
 
 
 def can_have_role(leaf: Leaf, role: Role) -> bool:
@@ -79,7 +80,7 @@ def holds_one_text(leaf: Leaf) -> bool:
 def _own_guess(leaf: Leaf) -> Role | None:
     """The roles that do not depend on what other features there are."""
     unguessed = leaf.replace(role=None) if leaf.role else leaf
-    earlier = leaf.role if leaf.role not in EXCLUSIVE_ROLES else None
+    earlier = leaf.role if leaf.role not in (*EXCLUSIVE_ROLES, "camera") else None
     if earlier and not can_have_role(leaf, earlier):
         earlier = None
     if looks_like_picture(unguessed) and (picture := as_picture(unguessed)):
@@ -106,9 +107,11 @@ def _candidates(leaves: list[Leaf], role: Role) -> Iterator[list[Leaf]]:
         yield [leaf for leaf in leaves if leaf.path[1:] in (("state",), ("proprio",))]
     elif role == "instruction":
         named = [leaf for name in _INSTRUCTION_NAMES for leaf in leaves if leaf.path[-1] == name]
-        yield [leaf for leaf in named[:1] if leaf.path[-1] == _INSTRUCTION_NAMES[0]]
+        yield [leaf for leaf in named[:1] if leaf.path[-1] in USUAL_INSTRUCTION_NAMES]
         yield earlier or named[:1]
         yield [leaf for leaf in leaves if leaf.is_text and "instruction" in leaf.key][:1]
     else:
         flags = [leaf for leaf in leaves if leaf.path[-1].removeprefix("next.") in _SUCCESS_NAMES]
-        yield earlier or sorted(flags, key=lambda leaf: (leaf.per_step, len(leaf.path)))[:1]
+        flags.sort(key=lambda leaf: (leaf.per_step, len(leaf.path)))
+        yield [leaf for leaf in flags if leaf.path[-1] == "success" and not leaf.per_step][:1]
+        yield earlier or flags[:1]

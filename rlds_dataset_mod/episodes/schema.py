@@ -85,6 +85,11 @@ class Schema:
             assumed_fps=assumed_fps,
         )
 
+    def subsampled(self, every: float) -> Schema:
+        """A copy whose rate is that of keeping one step in `every`."""
+        fps, assumed = (rate and rate / every for rate in (self.fps, self.assumed_fps))
+        return self.with_meaning(fps=fps, assumed_fps=assumed)
+
     @property
     def is_rlds(self) -> bool:
         return any(leaf.per_step for leaf in self.leaves.values())

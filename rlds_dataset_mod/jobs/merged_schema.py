@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.jobs.merged_meaning import with_merged_meaning
 from rlds_dataset_mod.storage.json_files import digest
 
 _ABSENT = "absent"
@@ -37,7 +38,7 @@ def merged_schema(schemas: Sequence[Schema], labels: Sequence[str]) -> Schema:
     if rows:
         table = _aligned([("Key", "Is", "In"), *rows])
         raise RldsModError("\n".join(["The sources' schemas differ:", *table, *dict.fromkeys(cures)]))
-    return schemas[0].replace(*merged)
+    return with_merged_meaning(schemas[0].replace(*merged), schemas, labels)
 
 
 def _without_format(leaf: Leaf) -> Leaf:

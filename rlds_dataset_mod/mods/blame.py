@@ -12,6 +12,10 @@ from rlds_dataset_mod.errors import DataError, ModError, RldsModError, missing_e
 
 _PACKAGE = str(Path(__file__).parents[1])
 _READING_PACKAGES = tuple(f"{_PACKAGE}/{name}/" for name in ("formats", "images", "records", "storage"))
+_INSTALL_DLIMP = (
+    "It pins an old TensorFlow, so install it without its dependencies: "
+    "pip install --no-deps git+https://github.com/kvablack/dlimp"
+)
 
 
 class _OutOfMemory(RldsModError):
@@ -30,6 +34,8 @@ def blame(culprit: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "tensorflow":
             raise missing_extra("tensorflow", "tf", culprit) from None
+        if isinstance(error, ModuleNotFoundError) and error.name == "dlimp":
+            raise ModError(f"{culprit} needs dlimp, which is not installed. {_INSTALL_DLIMP}") from None
         if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
             raise _OutOfMemory(f"{out_of_memory()} It ran out in {culprit}.") from error
         if isinstance(error, OSError | ImportError) and _arose_in_our_code(error):

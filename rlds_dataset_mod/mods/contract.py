@@ -22,6 +22,10 @@ _M = TypeVar("_M", bound="NumpyMod")
 
 
 class TfdsModFunction(ABC):
+    # Unless these are set, a mod that may change the rate or the names of dimensions makes them unknown.
+    KEEPS_RATE: bool = False
+    KEEPS_NAMES: bool = False
+
     @classmethod
     @abstractmethod
     def mod_features(cls, features: Any) -> Any:

@@ -20,6 +20,7 @@ from rlds_dataset_mod.mods.builtin.flips import CropImages, FlipImages, FlipImgC
 from rlds_dataset_mod.mods.builtin.gripper import MapGripper
 from rlds_dataset_mod.mods.builtin.normalize import Normalize
 from rlds_dataset_mod.mods.builtin.relabel import RelabelLanguage
+from rlds_dataset_mod.mods.builtin.reorder import ReorderDimensions
 from rlds_dataset_mod.mods.builtin.resize import ResizeAndJpegEncode
 from rlds_dataset_mod.mods.builtin.rotation import ConvertRotation
 from rlds_dataset_mod.mods.builtin.select_episodes import SelectEpisodes
@@ -45,6 +46,7 @@ TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "compress_tensors": CompressTensors,
     "relabel_language": RelabelLanguage,
     "concat_features": ConcatFeatures,
+    "reorder_dimensions": ReorderDimensions,
     "cast_features": CastFeatures,
     "map_gripper": MapGripper,
     "delta_actions": DeltaActions,

@@ -21,6 +21,7 @@ from rlds_dataset_mod.mods.contract import DROPPED_EPISODES, Tally, overrides
 from rlds_dataset_mod.mods.loading.choice import ChosenMod
 from rlds_dataset_mod.mods.loading.ownership import is_ours
 from rlds_dataset_mod.mods.loading.state import attribute_sizes, state_restored
+from rlds_dataset_mod.mods.meaning import meaning_after
 from rlds_dataset_mod.mods.tensorflow.plan import DatasetModPlan
 
 if TYPE_CHECKING:
@@ -171,15 +172,24 @@ def make_stage(chosen: ChosenMod, schema: Schema, console: Console) -> Stage:
             f"{opaque[0].key} is a {opaque[0].describe()}, which cannot pass through mod_dataset; "
             "put drop_features before this mod, or write it on a NumPy base."
         )
+
+    def warn_of_mod(text: str) -> None:
+        console.warn(f"{chosen.name}: {text}")
+
     if overrides(chosen.mod, "mod_features"):
-        output = _output_of_mod_features(chosen.mod, schema)
+        output = meaning_after(
+            chosen.mod, False, schema, _output_of_mod_features(chosen.mod, schema), warn_of_mod
+        )
     else:
         prepared = chosen.mod._prepared(schema)
-        prepared._label, output = chosen.name, prepared._output
+        prepared._label = chosen.name
         for warning in prepared._warnings:
-            console.warn(f"{chosen.name}: {warning}")
+            warn_of_mod(warning)
         for note in prepared._notes:
             console.say(f"{chosen.name}: {note}")
+        output = prepared._output = meaning_after(
+            prepared, chosen.is_fast, schema, prepared._output, warn_of_mod
+        )
         if chosen.is_fast:
             return FastStage(chosen, prepared, output)
     from rlds_dataset_mod.mods.tensorflow.analysis import analyse
@@ -195,7 +205,7 @@ def _output_of_mod_features(mod: Any, schema: Schema) -> Schema:
         features = mod.mod_features(features_from_schema(schema))
     if not isinstance(features, dict) and not hasattr(features, "save_config"):
         raise FeatureMismatch(f"mod_features must return a FeaturesDict, not {type(features).__name__}")
-    output = schema_from_features(features)
+    output = schema.with_nodes(schema_from_features(features).nodes.values())
     return output.replace(
         *(_carried_over(schema.leaves.get(key), leaf) for key, leaf in output.leaves.items())
     )
@@ -203,6 +213,11 @@ def _output_of_mod_features(mod: Any, schema: Schema) -> Schema:
 
 def _carried_over(old: Leaf | None, new: Leaf) -> Leaf:
     """`new`, with what features.json has no place for."""
+    if old:
+        meant = old.replace(shape=new.shape, dtype=new.dtype)
+        new = new.replace(
+            role=meant.role, role_is_guess=meant.role_is_guess, names=meant.names, alias=old.alias
+        )
     if old is None or (old.kind, old.encoding) != (new.kind, new.encoding):
         return new.replace(format_chosen=bool(new.encoding))
     return new.replace(

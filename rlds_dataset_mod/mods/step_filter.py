@@ -10,8 +10,9 @@ from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.roles import leaves_with_role
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.episodes.vectors import as_numbers, cast, holds_numbers
+from rlds_dataset_mod.episodes.vectors import as_numbers, cast
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.contract import DROPPED_STEPS, NumpyMod, Tally
 
@@ -22,7 +23,7 @@ class StepFilter(NumpyMod):
     """Drops steps from every column, sets is_first and is_last, and drops an episode left empty.
 
     With `carry`, a dropped step's reward is added to the kept step before it (or else the next), and
-    is_terminal moves to the last kept step. Without it they are lost with their step, and the run warns.
+    a done flag such as is_terminal moves to the last kept step. Without it they are lost, and the run warns.
     """
 
     carry = False
@@ -35,6 +36,8 @@ class StepFilter(NumpyMod):
         require_steps(schema)
         if schema.nodes[("steps",)].levels[0].length is not None:
             raise RldsModError("the dataset declares a fixed number of steps.")
+        self._reward_leaves = leaves_with_role(schema, "reward")
+        self._done_leaves = leaves_with_role(schema, "done")
         return self.prepare(schema)
 
     def _method(self) -> str | None:
@@ -57,7 +60,10 @@ class StepFilter(NumpyMod):
         if not len(kept):
             return False
         if len(kept) < count:
-            carried = [*_carried_rewards(episode, mask, tally), *_carried_terminal(episode, mask, tally)]
+            carried = [
+                *_carried_rewards(episode, self._reward_leaves, mask, tally),
+                *_carried_done(episode, self._done_leaves, mask, tally),
+            ]
             episode.take_steps(kept)
             for column in carried if self._carries else ():
                 episode.put(column.leaf, column)
@@ -73,7 +79,7 @@ class StepFilter(NumpyMod):
         lost = "" if self._carries else _describe_lost(tally)
         warning = (
             f"it dropped {lost}, so those episodes may no longer look finished or successful. "
-            "With carry=True, rewards and is_terminal move to steps that are kept."
+            "With carry=True, rewards and done flags move to steps that are kept."
         )
         return [warning] * bool(lost) + super()._final_warnings(tally)
 
@@ -89,23 +95,14 @@ def _describe_lost(tally: Tally) -> str:
     return " and ".join(parts + [f"{counted(rewarded, 'step')} with a reward"] * bool(rewarded))
 
 
-def _numbers_under(episode: Episode, name: str) -> list[Leaf]:
-    """The step features at or under `name` that hold the same amount of numbers on every step."""
-    return [
-        leaf
-        for leaf in episode.schema.leaves_under(("steps", name))
-        if holds_numbers(leaf) and len(leaf.levels) == 1 and all(leaf.shape) and episode.holds(leaf)
-    ]
-
-
 def _nonzero_steps(values: np.ndarray) -> np.ndarray:
     return np.asarray(values.reshape(len(values), -1).any(axis=1))
 
 
-def _carried_rewards(episode: Episode, mask: np.ndarray, tally: Tally) -> list[Column]:
+def _carried_rewards(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tally: Tally) -> list[Column]:
     receivers = np.maximum(mask.cumsum() - 1, 0)  # For each step, a position among the kept ones.
     is_lost, columns = np.zeros_like(mask), []
-    for leaf in _numbers_under(episode, "reward"):
+    for leaf in leaves:
         values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
         lost = _nonzero_steps(values) & ~mask
         if lost.any():
@@ -117,15 +114,17 @@ def _carried_rewards(episode: Episode, mask: np.ndarray, tally: Tally) -> list[C
     return columns
 
 
-def _carried_terminal(episode: Episode, mask: np.ndarray, tally: Tally) -> list[Column]:
-    columns = []
-    for leaf in _numbers_under(episode, "is_terminal"):
+def _carried_done(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tally: Tally) -> list[Column]:
+    is_lost, columns = np.zeros_like(mask), []
+    for leaf in leaves:
         values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
-        if lost := int(_nonzero_steps(values)[~mask].sum()):
-            tally[_TERMINAL_STEPS] += lost
+        lost = _nonzero_steps(values) & ~mask
+        if lost.any():
             flags = values[mask]
             flags[-1] = 1
             columns.append(Column(leaf, cast(flags, leaf)))
+            is_lost |= lost
+    tally[_TERMINAL_STEPS] += int(is_lost.sum())
     return columns
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,7 +55,7 @@ class ConcatFeatures(EpisodeMod):
             key = self._new if self._new.startswith("steps/") else f"steps/{self._new}"
             joined = schema.add(key, shape, dtype, doc)
             leaf = joined.leaves[key]
-        self._leaf = leaf.replace(encoding=encoding_for(dtype, sources))
+        self._leaf = leaf.replace(encoding=encoding_for(dtype, sources), names=_joined_names(self._parts))
         joined = joined.replace(self._leaf)
         if self._drop:
             joined = joined.drop(*(s.key for s in sources if s.key in joined.leaves and s.key != leaf.key))
@@ -63,7 +64,7 @@ class ConcatFeatures(EpisodeMod):
         gone = [old for key, old in schema.leaves.items() if key not in joined.leaves or key == leaf.key]
         if lost := [old.key for old in gone if not _is_all_joined(old, elements)]:
             self.warn(f"{leaf.key} takes the place of {listed(lost)} without holding all of its values.")
-        return joined
+        return joined.replace(_as_successor(self._leaf, gone))
 
     def _replaced_node(self, schema: Schema, sources: list[Leaf]) -> Node | None:
         """The part, or the dict around a part, that `new` names."""
@@ -102,6 +103,30 @@ def _common_dtype(sources: list[Leaf], numbers: list[float]) -> np.dtype:
     if any(isinstance(number, float) for number in numbers):
         return np.dtype(np.float32)
     return np.result_type(*(leaf.dtype for leaf in sources), *([np.int64] if numbers else []))
+
+
+def _joined_names(parts: list[Elements | float]) -> list[str] | None:
+    """None unless some part has names. The other parts are then named by their keys."""
+    if not any(isinstance(part, Elements) and part.leaf.names for part in parts):
+        return None
+    named: list[tuple[str, str]] = []  # Each name, and a longer one for when another part has it too.
+    for part in parts:
+        if not isinstance(part, Elements):
+            named.append(("constant", f"constant_{len(named)}"))
+            continue
+        leaf, stem = part.leaf, part.leaf.path[-1]
+        own = leaf.names or [stem if width(leaf) == 1 else f"{stem}_{n}" for n in range(width(leaf))]
+        named += [(own[index], f"{'.'.join(leaf.path[1:])}.{own[index]}") for index in part.indexes]
+    uses = Counter(name for name, _ in named)
+    return [name if uses[name] == 1 else longer for name, longer in named]
+
+
+def _as_successor(leaf: Leaf, gone: list[Leaf]) -> Leaf:
+    """`leaf` with the role of the features whose place it takes."""
+    if old := next((old for old in gone if old.key == leaf.key), None):
+        return leaf.replace(role=old.role, role_is_guess=old.role_is_guess, alias=old.alias)
+    roles = {old.role for old in gone if old.role}
+    return leaf.replace(role=roles.pop(), role_is_guess=True) if len(roles) == 1 else leaf
 
 
 def _is_all_joined(leaf: Leaf, elements: list[Elements]) -> bool:

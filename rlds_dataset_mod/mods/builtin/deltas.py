@@ -17,6 +17,7 @@ from rlds_dataset_mod.episodes.vectors import (
 )
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import StepFilter
+from rlds_dataset_mod.mods.builtin.by_role import action_key
 from rlds_dataset_mod.mods.contract import Tally
 
 
@@ -29,7 +30,7 @@ class DeltaActions(StepFilter):
         self._state_key, self._dims, self._key, self.carry = state, dims, key, carry
 
     def prepare(self, schema: Schema) -> Schema:
-        self._action = find_vector(schema, self._key, of_floats=True)
+        self._action = find_vector(schema, action_key(schema, self._key, self.note), of_floats=True)
         self._indexes = indexes_in(self._dims, width(self._action), self._action.key)
         state = find_elements(schema, self._state_key)
         if not self._state_key.endswith("]"):
@@ -39,7 +40,12 @@ class DeltaActions(StepFilter):
                 f"{self._state_key} has {len(state.indexes)} elements, but dims has {len(self._indexes)}."
             )
         self._state = state
-        return schema
+        if self._action.names is None:
+            return schema
+        names = list(self._action.names)
+        for index, in_state in zip(self._indexes, state.indexes, strict=True):
+            names[index] = f"delta_{state.leaf.names[in_state] if state.leaf.names else names[index]}"
+        return schema.replace(self._action.replace(names=names))
 
     def keep_steps(self, episode: Episode) -> np.ndarray:
         return np.arange(episode.num_steps) < episode.num_steps - 1

@@ -14,6 +14,7 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.mods.bases import EpisodeFilter, require_steps
+from rlds_dataset_mod.mods.builtin.by_role import only_leaf_with_role
 from rlds_dataset_mod.mods.builtin.value_list import ValueList
 from rlds_dataset_mod.mods.contract import Tally
 from rlds_dataset_mod.mods.seeded import draw
@@ -34,36 +35,34 @@ class FilterSuccess(_MetadataFilter):
         self._key = key
 
     def prepare(self, schema: Schema) -> Schema:
-        self._leaf = schema.leaf(self._key) if self._key else _success_leaf(schema)
+        self._leaf = schema.leaf(self._key) if self._key else self._success_leaf(schema)
         if not self._leaf.is_numeric or self._leaf.shape not in ((), (1,)):
             raise RldsModError(
                 f"{self._leaf.key} is {self._leaf.describe()}, not one flag or number; use filter_episodes."
             )
         return schema
 
+    def _success_leaf(self, schema: Schema) -> Leaf:
+        nested = [leaf for key, leaf in schema.leaves.items() if key.endswith("/success") and not leaf.levels]
+        if leaf := only_leaf_with_role(schema, "success", [] if "success" in schema.leaves else nested):
+            if leaf.key != "success":
+                self.note(
+                    f"success is {leaf.key}{', on the last step' * leaf.per_step} (key= overrules that)."
+                )
+            return leaf
+        if similar := [key for key in schema.leaves if "success" in key.lower()]:
+            raise RldsModError(
+                f"no feature is known as the flag of success; choose with key= among {listed(similar)}, "
+                "or use filter_episodes."
+            )
+        raise RldsModError(
+            "the episodes have no `success`. Name a flag with key=, or use filter_episodes. "
+            f"The keys are: {listed(schema.leaves, limit=100)}."
+        )
+
     def keep(self, episode: Episode) -> bool:
         values = episode.column(self._leaf).flat_values()
         return len(values) > 0 and bool(values[-1] > 0)
-
-
-def _success_leaf(schema: Schema) -> Leaf:
-    if "success" in schema.leaves:
-        return schema.leaves["success"]
-    candidates = [
-        leaf for leaf in schema.leaves.values() if leaf.key.endswith("/success") and not leaf.levels
-    ]
-    if len(candidates) == 1:
-        return candidates[0]
-    if candidates:
-        raise RldsModError(
-            f"`success` is ambiguous; choose with key= among {listed(c.key for c in candidates)}."
-        )
-    if similar := [key for key in schema.leaves if "success" in key.lower()]:
-        raise RldsModError(f"the episodes have no `success`; choose with key= among {listed(similar)}.")
-    raise RldsModError(
-        "the episodes have no `success`. Name a flag with key=, or use filter_episodes. "
-        f"The keys are: {listed(schema.leaves, limit=100)}."
-    )
 
 
 class FilterEpisodes(_MetadataFilter):

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.pictures import as_picture, looks_like_picture
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
 from rlds_dataset_mod.images.planes import Planes, Size
@@ -14,8 +15,6 @@ from rlds_dataset_mod.mods.bases import Keys, as_patterns
 from rlds_dataset_mod.mods.builtin.intrinsics import GeometryMod, pixel_map
 from rlds_dataset_mod.mods.builtin.pictures import (
     PictureMod,
-    as_picture,
-    looks_like_picture,
     observation_path,
 )
 

@@ -12,6 +12,7 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.vectors import find_vector, indexes_in, read_matrix, width, write_matrix
 from rlds_dataset_mod.mods.bases import EpisodeMod
+from rlds_dataset_mod.mods.builtin.by_role import action_key
 
 # OpenVLA's thresholds.
 _OPEN_ABOVE, _CLOSED_BELOW, _COMMAND_ABOVE = 0.95, 0.05, 0.1
@@ -56,7 +57,7 @@ class MapGripper(EpisodeMod):
         self._op, self._key, self._index = op, key, index
 
     def prepare(self, schema: Schema) -> Schema:
-        self._leaf = find_vector(schema, self._key, of_floats=True)
+        self._leaf = find_vector(schema, action_key(schema, self._key, self.note), of_floats=True)
         indexes_in([self._index], width(self._leaf), self._leaf.key)
         return schema
 

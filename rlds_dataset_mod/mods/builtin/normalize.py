@@ -5,12 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rlds_dataset_mod.episodes.episode import Episode
-from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.vectors import (
     Dims,
@@ -75,7 +75,8 @@ class Normalize(EpisodeMod):
         sections: dict[str, list[Leaf]] = {}
         for key in self._keys:
             leaf = find_vector(schema, key, of_floats=True)
-            usual = "action" if leaf.path[1].startswith("action") else "proprio"
+            is_action = leaf.role == "action" if leaf.role else leaf.path[1].startswith("action")
+            usual = "action" if is_action else "proprio"
             sections.setdefault(self._section or usual, []).append(leaf)
         self._scalings = [self._scaling(section, leaves) for section, leaves in sections.items()]
         return schema
@@ -116,7 +117,7 @@ class Normalize(EpisodeMod):
         self.note(f"scaling dimensions {listed(indexes)} of {keys} by {name} in {self._file.name}.")
         return _Scaling(leaves, indexes, centre[indexes], spread[indexes], is_constant[indexes])
 
-    def _find_section(self, name: str) -> dict[str, Any]:
+    def _find_section(self, name: str) -> Json:
         content = self._statistics
         # The file that OpenVLA saves with a checkpoint has the dataset's name around its sections.
         if isinstance(content, dict) and len(content) == 1 and not content.keys() & {"action", "proprio"}:

@@ -8,8 +8,8 @@ from typing import get_args
 
 from rlds_dataset_mod.episodes.cell import Edit
 from rlds_dataset_mod.episodes.leaf import Leaf, Path, fits_shape
+from rlds_dataset_mod.episodes.pictures import CONTENT_OF_ROLE, Content
 from rlds_dataset_mod.episodes.pictures import MIN_SIDE as MIN_SIDE
-from rlds_dataset_mod.episodes.pictures import Content
 from rlds_dataset_mod.episodes.pictures import Picture as Picture
 from rlds_dataset_mod.episodes.pictures import as_picture as as_picture
 from rlds_dataset_mod.episodes.pictures import cameras as cameras
@@ -54,7 +54,7 @@ class PictureMod(ValueMod):
         if self._keys is not None:
             return [leaf for pattern in as_patterns(self._keys) for leaf in self._named(schema, pattern)]
         observations = schema.leaves_under(observation_path(schema))
-        pictures = [leaf for leaf in observations if looks_like_picture(leaf) or leaf.key in self._overruled]
+        pictures = [leaf for leaf in observations if looks_like_picture(leaf)]
         reasons = {leaf.key: self._reason_to_leave(leaf) for leaf in pictures}
         chosen = [leaf for leaf in pictures if not reasons[leaf.key]]
         left = [f"{key} is left as it is: {reason}" for key, reason in reasons.items() if reason]
@@ -114,13 +114,11 @@ class PictureMod(ValueMod):
         return chosen
 
     def _plan(self, schema: Schema) -> Schema:
-        self._overruled = {
-            leaf.key: role for pattern, role in self._roles.items() for leaf in self._named(schema, pattern)
-        }
+        role_of = {content: role for role, content in CONTENT_OF_ROLE.items()}
+        for pattern, content in self._roles.items():
+            schema = schema.replace(
+                *(leaf.replace(role=role_of[content]) for leaf in self._named(schema, pattern))
+            )
         read = as_picture_in_first_release if self._follows_first_release else as_picture
-        self._pictures = {
-            key: Picture(self._overruled.get(key, picture.role), picture.row_axis)
-            for key, leaf in schema.leaves.items()
-            if (picture := read(leaf))
-        }
+        self._pictures = {key: picture for key, leaf in schema.leaves.items() if (picture := read(leaf))}
         return super()._plan(schema)

@@ -11,13 +11,14 @@ from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.roles import USUAL_INSTRUCTION_NAMES
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
+from rlds_dataset_mod.mods.builtin.by_role import only_leaf_with_role
 from rlds_dataset_mod.mods.builtin.label_table import comparable, read_label_table
 from rlds_dataset_mod.mods.contract import NumpyMod, Tally
 from rlds_dataset_mod.storage import locate
 
-_USUAL_KEYS = ("language_instruction", "natural_language_instruction")
 _LANGUAGE_EMBEDDING = re.compile(r"(?=.*embed).*(lang|instruction|text|task)", re.IGNORECASE)
 # Spreadsheets and pandas write 7 as 007 or 7.0.
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,20})([.,]0{1,2})?")
@@ -63,6 +64,8 @@ class RelabelLanguage(NumpyMod):
         labels = self._table.labels_below_header() if left_out else self._table.labels
         self._labels = labels if lookup.is_text else self._by_number(labels, lookup)
         self.note(self._table.choice)
+        if not self._key and target.path[-1] not in USUAL_INSTRUCTION_NAMES:
+            self.note(f"the instruction is {target.key} (key= overrules that).")
         if left_out:
             self.warn(
                 f"the job was begun by release 0.1.0, which ignores the rows above the header: "
@@ -146,14 +149,10 @@ def _is_single(leaf: Leaf) -> bool:
 
 def _instruction_leaf(schema: Schema) -> Leaf:
     texts = [leaf for leaf in schema.leaves.values() if leaf.is_text]
-    usual = [leaf for leaf in texts if leaf.path[-1] in _USUAL_KEYS]
-    if len(usual) == 1:
-        return usual[0]
-    if usual:
-        raise RldsModError(
-            f"the instruction is ambiguous; choose with key= among {listed(u.key for u in usual)}."
-        )
+    usual = [leaf for leaf in texts if leaf.path[-1] in USUAL_INSTRUCTION_NAMES]
+    if leaf := only_leaf_with_role(schema, "instruction", usual):
+        return leaf
     raise RldsModError(
-        f"the episodes have no {' or '.join(_USUAL_KEYS)}. Name the instruction with key=; "
+        f"the episodes have no {' or '.join(USUAL_INSTRUCTION_NAMES)}. Name the instruction with key=; "
         f"the text features are: {listed(leaf.key for leaf in texts)}."
     )

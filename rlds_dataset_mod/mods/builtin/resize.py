@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Leaf, Shape
+from rlds_dataset_mod.episodes.pictures import MIN_SIDE
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.images.encode import JPEG_QUALITY, check_quality, fits_jpeg
 from rlds_dataset_mod.images.planes import MIN_SIDE as MIN_PLANAR_SIDE
@@ -14,7 +15,7 @@ from rlds_dataset_mod.images.planes import Planes, Size, window
 from rlds_dataset_mod.images.resample import Method, resample
 from rlds_dataset_mod.mods.bases import Keys
 from rlds_dataset_mod.mods.builtin.intrinsics import GeometryMod, pixel_map
-from rlds_dataset_mod.mods.builtin.pictures import MIN_SIDE, checked_roles
+from rlds_dataset_mod.mods.builtin.pictures import checked_roles
 
 _MAX_SIDE = 8192
 

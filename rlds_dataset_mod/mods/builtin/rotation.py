@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections import Counter
 
 import numpy as np
@@ -24,7 +26,7 @@ class ConvertRotation(EpisodeMod):
     _depends_on_image_sizes = False
 
     def __init__(self, key: str, start: int, old: str, new: str) -> None:
-        self._key, self._start, self._old_name = key, start, old
+        self._key, self._start, self._old_name, self._new_name = key, start, old, new
         self._old, self._new = rotation_form(old), rotation_form(new)
         if start < 0:
             raise ValueError(f"start must be at least 0, not {start}")
@@ -38,8 +40,21 @@ class ConvertRotation(EpisodeMod):
                 f"{leaf.key} is {leaf.describe()}, not a vector with the {self._old.width} elements of "
                 f"{self._old_name} from index {self._start}."
             )
-        self._converted = leaf.replace(shape=(width(leaf) - self._old.width + self._new.width,))
+        self._converted = leaf.replace(
+            shape=(width(leaf) - self._old.width + self._new.width,),
+            names=leaf.names and self._new_names(leaf.names),
+        )
         return schema.replace(self._converted)
+
+    def _new_names(self, names: tuple[str, ...]) -> list[str]:
+        stop = self._start + self._old.width
+        others = names[: self._start] + names[stop:]
+        # What the old names share, such as "left_", tells one arm's rotation from the other's.
+        shared = os.path.commonprefix(names[self._start : stop])  # noqa: RUF071
+        stem = re.sub(r"[^\W_]*$", "", shared) + self._new_name
+        if f"{stem}_0" in others:
+            stem += f"_at_{self._start}"
+        return [*names[: self._start], *(f"{stem}_{n}" for n in range(self._new.width)), *names[stop:]]
 
     def edit(self, episode: Episode) -> None:
         matrix = read_matrix(episode, self._leaf).astype(np.float64)

@@ -9,6 +9,7 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.vectors import as_numbers, is_float
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import StepFilter
+from rlds_dataset_mod.mods.builtin.by_role import action_key
 
 
 class DropIdleSteps(StepFilter):
@@ -22,7 +23,7 @@ class DropIdleSteps(StepFilter):
         self._threshold, self._key, self.carry = threshold, key, carry
 
     def prepare(self, schema: Schema) -> Schema:
-        leaf = self._leaf = schema.leaf(self._key)
+        leaf = self._leaf = schema.leaf(action_key(schema, self._key, self.note))
         is_vector = len(leaf.shape) == 1 and (leaf.shape[0] or 0) >= 2
         has_numbers = leaf.is_numeric or is_float(leaf.dtype)
         if not (leaf.per_step and len(leaf.levels) == 1 and has_numbers and is_vector):
@@ -62,6 +63,9 @@ class SubsampleSteps(StepFilter):
         if every < 1:
             raise ValueError(f"every must be at least 1, not {every}")
         self._every, self.carry = every, carry
+
+    def prepare(self, schema: Schema) -> Schema:
+        return schema.subsampled(self._every)
 
     def keep_steps(self, episode: Episode) -> np.ndarray:
         return np.arange(episode.num_steps) % self._every == 0

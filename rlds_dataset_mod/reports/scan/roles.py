@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from rlds_dataset_mod.episodes.episode import Episode
-from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.leaf import Leaf, Role
+from rlds_dataset_mod.episodes.pictures import cameras
+from rlds_dataset_mod.episodes.roles import holds_one_text, is_stated, leaves_with_role
+from rlds_dataset_mod.episodes.roles import is_series as is_series
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.episodes.vectors import is_vector, read_matrix, width
+from rlds_dataset_mod.episodes.vectors import read_matrix, width
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.mods.builtin.pictures import cameras, looks_like_picture
-
-# Anything wider is an embedding or a sensor's raw output.
-_MAX_VECTOR_WIDTH = 128
-_STATE_WORD = re.compile(r"state|proprio|pos|joint|robot_obs|effector|gripper|xyz")
-_INSTRUCTION_NAMES = ("language_instruction", "natural_language_instruction", "instruction", "task")
 
 
 @dataclass(frozen=True)
@@ -59,29 +55,22 @@ class Roles:
 def find_roles(
     schema: Schema, action: Sequence[str] = (), proprio: Sequence[str] = (), instruction: str | None = None
 ) -> Roles:
-    """The arguments are the user's choices; a role without one is told from the keys' names."""
-    vectors = [leaf for leaf in schema.leaves.values() if is_series(leaf)]
-    observed = [leaf for leaf in vectors if leaf.is_under(("steps", "observation"))]
-    actions = [leaf for leaf in vectors if leaf.path[1] in ("action", "actions")]
-    states = [leaf for leaf in observed if leaf.path[2:] == ("state",)] or [
-        leaf for leaf in observed if _STATE_WORD.search(leaf.key)
-    ]
+    """The arguments are the user's choices; a role without one is taken from the schema."""
     return Roles(
-        actions=_chosen(schema, "--action", action) or sorted(actions, key=short_key),
-        states=_chosen(schema, "--proprio", proprio) or sorted(states, key=short_key),
+        actions=_chosen(schema, "--action", action) or _series_with_role(schema, "action"),
+        states=_chosen(schema, "--proprio", proprio) or _series_with_role(schema, "state"),
         instruction=_instruction(schema, instruction),
-        success=_success(schema),
+        success=next(iter(leaves_with_role(schema, "success")), None),
         cameras=[leaf for leaf in cameras(schema) if leaf.per_step and len(leaf.levels) == 1],
     )
 
 
+def _series_with_role(schema: Schema, role: Role) -> list[Leaf]:
+    return [leaf for leaf in leaves_with_role(schema, role) if is_series(leaf) or is_stated(leaf)]
+
+
 def short_key(leaf: Leaf) -> str:
     return leaf.key.removeprefix("steps/")
-
-
-def is_series(leaf: Leaf, max_width: float = _MAX_VECTOR_WIDTH) -> bool:
-    """Whether it holds the same few numbers for each step."""
-    return is_vector(leaf) and width(leaf) <= max_width and not looks_like_picture(leaf)
 
 
 def dimensions(leaves: Sequence[Leaf]) -> list[tuple[Leaf, int]]:
@@ -109,32 +98,12 @@ def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
 def _instruction(schema: Schema, key: str | None) -> Leaf | None:
     if key:
         leaf = schema.leaf(key)
-        if not _holds_one_text(leaf):
+        if not holds_one_text(leaf):
             raise RldsModError(f"--instruction_key: {leaf.key} is {leaf.describe()}, not one text.")
         return leaf
-    texts = [leaf for leaf in schema.leaves.values() if _holds_one_text(leaf)]
-    named = [leaf for name in _INSTRUCTION_NAMES for leaf in texts if leaf.path[-1] == name]
-    return next(iter(named + [leaf for leaf in texts if leaf.is_text and "instruction" in leaf.key]), None)
-
-
-def _holds_one_text(leaf: Leaf) -> bool:
-    # Language Table stores its instruction as UTF-8 bytes in a row of integers, padded with zeros.
-    is_coded = leaf.path[-1] == "instruction" and leaf.dtype == np.int32 and leaf.shape == (512,)
-    return len(leaf.levels) == leaf.per_step and (is_coded or (leaf.is_text and leaf.shape in ((), (1,))))
+    return next(iter(leaves_with_role(schema, "instruction")), None)
 
 
 def _as_text(row: np.ndarray) -> str:
     stored = row[0] if row.dtype == object else row.astype(np.uint8).tobytes().rstrip(b"\0")
     return stored.decode(errors="replace").strip()
-
-
-def _success(schema: Schema) -> Leaf | None:
-    flags = [
-        leaf
-        for leaf in schema.leaves.values()
-        if leaf.path[-1] in ("success", "is_success", "episode_success")
-        and leaf.is_numeric
-        and leaf.shape in ((), (1,))
-        and len(leaf.levels) == leaf.per_step
-    ]
-    return min(flags, key=lambda leaf: (leaf.per_step, len(leaf.path)), default=None)
