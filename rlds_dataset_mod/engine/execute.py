@@ -7,7 +7,8 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import TypeVar
 
-from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.console import Console, counted
+from rlds_dataset_mod.engine.cores import usable_cores
 from rlds_dataset_mod.engine.devices import resolve_devices
 from rlds_dataset_mod.engine.events import Event
 from rlds_dataset_mod.engine.options import Options
@@ -31,6 +32,12 @@ def execute(
     `staging` is the folder that `work` writes to, which every node of a cluster must share.
     """
     devices = resolve_devices(options.devices, console.say) if options.executor == "local" else ()
+    wanted = min(options.n_workers or len(devices) or usable_cores(), len(tasks))
+    if options.executor == "local" and options.local_workers < wanted:
+        console.say(
+            f"--max_episodes_in_memory allows only {counted(options.local_workers, 'worker')}. "
+            f"Raise it to {wanted} to use them all."
+        )
     shown: Counter[int] = Counter()
     total = episodes_done + sum(task.episodes for task in tasks)
     with console.progress(total, "episodes", episodes_done) as advance:

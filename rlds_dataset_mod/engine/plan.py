@@ -60,6 +60,15 @@ def whole_splits(extents: Sequence[Extent]) -> list[Span]:
     return [spans[0]._replace(stop=spans[-1].stop) for spans in groups]
 
 
+def may_start_inside(shard_episodes: int, is_remote: bool) -> bool:
+    return not is_remote or shard_episodes <= _MAX_REMOTE_RECORDS_TO_SPLIT
+
+
+def cut_evenly(span: Span, count: int) -> list[Span]:
+    cuts = [span.start + (span.stop - span.start) * number // count for number in range(count + 1)]
+    return [Span(span.split, start, stop) for start, stop in itertools.pairwise(cuts)]
+
+
 def plan_spans(extents: Sequence[Extent], may_join: bool = True) -> list[Span]:
     total = sum(extent.size for extent in extents)
     count = min(max(total / _PREFERRED_TASK_BYTES, _MIN_TASKS), _MAX_TASKS)
@@ -69,15 +78,14 @@ def plan_spans(extents: Sequence[Extent], may_join: bool = True) -> list[Span]:
     for (split, start, stop), size, is_remote in extents:
         episodes = stop - start
         pieces = min(max(round(size / task_bytes), 1), episodes)
-        if is_remote and episodes > _MAX_REMOTE_RECORDS_TO_SPLIT:
+        if not may_start_inside(episodes, is_remote):
             pieces = 1
         follows = bool(spans) and (spans[-1].split, spans[-1].stop) == (split, start)
         if may_join and follows and open_bytes + size <= task_bytes:
             spans[-1] = spans[-1]._replace(stop=stop)
             open_bytes += size
         elif episodes:
-            cuts = [start + episodes * piece // pieces for piece in range(pieces + 1)]
-            spans += (Span(split, first, last) for first, last in itertools.pairwise(cuts))
+            spans += cut_evenly(Span(split, start, stop), pieces)
             open_bytes = size
     return spans
 

@@ -11,6 +11,7 @@ from rlds_dataset_mod.engine.assembly import recover, refuse_unreplaceable, try_
 from rlds_dataset_mod.engine.execute import execute
 from rlds_dataset_mod.engine.job import Job
 from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.pieces import with_last_in_pieces
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.publish import publish
 from rlds_dataset_mod.engine.receipt import Receipt
@@ -136,8 +137,12 @@ class _Run:
         if not pending:
             return
         runner = TaskRunner(job.recipe, job.sink, self.staging, job.digest)
-        with closing(execute(runner, pending, options, console, self.staging, done)) as results:
-            receipts.update((task.number, receipt) for task, receipt in results)
+        # Pieces meet in files on one machine's disk. Each checks its first episode more closely, and that
+        # must not decide which episodes are skipped.
+        if options.executor == "local" and not job.target.is_remote and options.on_error != "skip":
+            pending = with_last_in_pieces(pending, job.spans, options.local_workers)
+        with closing(execute(runner.task_or_piece, pending, options, console, self.staging, done)) as results:
+            receipts.update((task.number, receipt) for task, receipt in results if receipt)
 
     def _stream(self, receipts: dict[int, Receipt]) -> list[Task]:
         """Runs the job's stream, if it has one, and returns the tasks that it made."""
@@ -195,7 +200,7 @@ class _Run:
             raise
         summary = summary_of(provenance, "converted", str(job.target))
         self.staging.clear()
-        for line in report:
+        for line in (*provenance.get("notes", ()), *report):
             self.console.say(line)
         for warning in warnings:
             self.console.warn(warning)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 from rlds_dataset_mod.engine.job import PackedRecipe
+from rlds_dataset_mod.engine.pieces import Output, Piece
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.receipt import Receipt
 from rlds_dataset_mod.engine.staging import Staging
@@ -24,11 +24,22 @@ class TaskRunner:
 
     def __call__(self, task: Task) -> Receipt:
         receipt = Receipt.for_task(task)
-        receipt.job = self.job_digest
+        return self._write(task, receipt, self.recipe.open().convert(task, receipt, self.sink.encode))
+
+    def task_or_piece(self, task: Task) -> Receipt | None:
+        """None for a piece of a task that is not complete yet."""
+        if not isinstance(task, Piece):
+            return self(task)
+        receipt, folder = Receipt.for_task(task), self.staging.parts
+        if not task.hand_in(self.recipe.open().convert(task, receipt, self.sink.encode), receipt, folder):
+            return None
+        return self._write(task, task.receipt_of_whole(folder), task.outputs_of_whole(folder))
+
+    def _write(self, task: Task, receipt: Receipt, outputs: Iterable[Output]) -> Receipt:
         files: list[PartFiles] = []
-        writers: dict[str, Callable[[Any], None]] = {}
+        writers: dict[str, Callable[[object], None]] = {}
         with ExitStack() as open_files:
-            for split, encoded in self.recipe.open().convert(task, receipt, self.sink.encode):
+            for split, encoded in outputs:
                 if split not in writers:
                     files.append(PartFiles(self.staging.parts, task.number, split))
                     writers[split] = open_files.enter_context(self.sink.open_parts(files[-1]))
@@ -37,6 +48,7 @@ class TaskRunner:
                 except DataError as error:
                     raise RldsModError(f"Cannot write an episode of {task}: {error}.") from None
                 del encoded  # It keeps the source's record in memory.
+        receipt.job = self.job_digest
         receipt.parts = [part for of_split in files for part in of_split.finished]
         self.staging.save_receipt(receipt)
         return receipt

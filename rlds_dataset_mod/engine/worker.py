@@ -61,8 +61,8 @@ class Worker:
     def __init__(self, device: str | None = None, forked_beside: Sequence[Worker] | None = None) -> None:
         """With `forked_beside`, which are all the other workers, it is a fork of this process."""
         self.device = device
-        self.position: int | None = None  # Of its task.
-        self.has_work, self.threads = False, 1
+        self.position = 0  # Of its task.
+        self.threads = 1
         ours, theirs = socket.socketpair()
         # Only this process holds the writing end, so the worker sees the end of the pipe however it dies.
         # While it lives, each byte written is the number of threads that the worker may use.

@@ -6,12 +6,13 @@ multiprocessing's pools do neither, and they run the user's main script again in
 from __future__ import annotations
 
 import pickle
+import selectors
 import threading
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
-from multiprocessing.connection import wait
 from typing import TypeVar
 
 from rlds_dataset_mod.console import Console
@@ -26,8 +27,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 MAX_ATTEMPTS = 3
-# Even a small dataset has this many tasks. More workers than that are started only once they are needed.
-_MAX_EARLY_WORKERS = 16
+# Even a small dataset has this many tasks. More workers than that import nothing until they are needed.
+_MAX_EARLY_IMPORTERS = 16
+# A fork is cheap and shares its memory, but it takes five of this process's open files.
+_MAX_FORKS = 128
+_SECONDS_BETWEEN_CHECKS = 1.0
 
 
 class _EarlyWorkers(threading.local):
@@ -51,18 +55,18 @@ def workers_started_early(options: Options, *modules: str) -> Iterator[None]:
         if options.executor == "local" and options.local_workers > 1 and not options.dry_run:
             # A library might claim a GPU as it loads, before a forked worker could be given its own.
             forks = _early.may_fork and not options.devices and prepare_to_fork(modules, WORKER_ENVIRONMENT)
-            for _ in range(min(options.local_workers, _MAX_EARLY_WORKERS)):
+            for _ in range(min(options.local_workers, _MAX_FORKS if forks else _MAX_EARLY_IMPORTERS)):
                 device = _least_used(resolve_devices(options.devices), _early.idle)
                 _early.idle.append(Worker(device, _early.idle if forks else None))
             import_in_early_workers(*modules)
         yield
     finally:
-        while _early.idle:
-            _early.idle.pop().stop(grace=0)
+        unused, _early.idle = _early.idle, []
+        _stop_all(unused)
 
 
 def import_in_early_workers(*modules: str) -> None:
-    for worker in _early.idle:
+    for worker in _early.idle[:_MAX_EARLY_IMPORTERS]:
         for module in modules:
             worker.send("import", module)
 
@@ -89,48 +93,90 @@ def run_tasks(
     pickled_work = pickle.dumps(work)
     waiting = deque(range(len(tasks)))
     deaths: Counter[int] = Counter()
-    workers: list[Worker] = []
-    try:
-        while waiting or workers:
-            while len(workers) < n_workers and len(waiting) > sum(w.position is None for w in workers):
-                workers.append(_early.idle.pop(0) if _early.idle else Worker(_least_used(devices, workers)))
-            for worker in [w for w in workers if w.position is None]:
-                if not waiting:
-                    workers.remove(worker)
-                    worker.stop(grace=0)
-                    continue
-                worker.position = waiting.popleft()
-                if not worker.has_work:
-                    worker.send("work", pickled_work)
-                    worker.has_work = True
-                worker.send("task", pickle.dumps(tasks[worker.position]))
-            if not workers:
-                continue
-            for worker in workers:  # The cores of workers that have no task left go to those that do.
-                worker.allow_threads(n_workers // len(workers))
-            # The timeout catches a dead worker whose own child keeps its socket open.
-            ready = wait([worker.connection for worker in workers], timeout=1.0)
-            for worker in [w for w in workers if w.connection in ready or w.process.poll() is not None]:
-                assert worker.position is not None
+
+    def assign(worker: Worker) -> None:
+        worker.position = waiting.popleft()
+        worker.send("task", pickle.dumps(tasks[worker.position]))
+
+    with closing(_Pool(n_workers, devices)) as pool:
+        while waiting or pool.workers:
+            # All start before any is spoken to, since sending waits for a worker that is still importing.
+            for worker in [pool.add() for _ in range(min(n_workers - len(pool.workers), len(waiting)))]:
+                worker.send("work", pickled_work)
+                assign(worker)
+            for worker in pool.with_replies():
                 position, (kind, content) = worker.position, worker.receive()
                 if kind == "event":
                     on_event(position, content)
                 elif kind == "done":
-                    worker.position = None
                     yield position, content
+                    if waiting:
+                        assign(worker)
+                    else:
+                        pool.dismiss(worker)
                 elif kind == "failed":
                     raise content
                 else:
-                    workers.remove(worker)
+                    pool.remove(worker)
                     if start_error := worker.stop():
                         raise RldsModError(f"A worker process could not start: {start_error}")
                     deaths[position] += 1
                     if deaths[position] == MAX_ATTEMPTS:
                         raise worker_died(tasks[position], worker.describe_exit())
                     waiting.appendleft(position)
-    finally:
-        for worker in workers:
-            worker.stop(grace=0)
+
+
+class _Pool:
+    """The workers that have a task. Hearing from one takes no longer when there are many."""
+
+    def __init__(self, size: int, devices: Sequence[str]) -> None:
+        self.workers: list[Worker] = []
+        self._size, self._devices = size, devices
+        self._dismissed: list[Worker] = []
+        self._selector = selectors.DefaultSelector()
+        self._next_check, self._has_changed = 0.0, False
+
+    def add(self) -> Worker:
+        worker = _early.idle.pop(0) if _early.idle else Worker(_least_used(self._devices, self.workers))
+        self.workers.append(worker)
+        self._selector.register(worker.connection, selectors.EVENT_READ, worker)
+        self._has_changed = True
+        return worker
+
+    def remove(self, worker: Worker) -> None:
+        self._selector.unregister(worker.connection)
+        self.workers.remove(worker)
+        self._has_changed = True
+
+    def dismiss(self, worker: Worker) -> None:
+        """Does not wait for the system to free its memory."""
+        self._dismissed.append(worker)
+        self.remove(worker)
+        worker.process.kill()
+
+    def with_replies(self) -> list[Worker]:
+        """Waits for workers that have something to say, or have died."""
+        if self._has_changed:  # The cores of workers that have no task left go to those that do.
+            self._has_changed = False
+            for worker in self.workers:
+                worker.allow_threads(self._size // len(self.workers))
+        ready = [key.data for key, _ in self._selector.select(_SECONDS_BETWEEN_CHECKS)]
+        # A dead worker's own child may keep its socket open.
+        if time.monotonic() >= self._next_check:
+            self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+            ready += [w for w in self.workers if w not in ready and w.process.poll() is not None]
+        return ready
+
+    def close(self) -> None:
+        self._selector.close()
+        _stop_all({*self.workers, *self._dismissed})
+
+
+def _stop_all(workers: Collection[Worker]) -> None:
+    for worker in workers:  # They then exit side by side.
+        worker.process.kill()
+    for worker in workers:
+        worker.stop(grace=0)
 
 
 def _show_warnings(console: Console, position: int, event: Event) -> None:

@@ -1,0 +1,77 @@
+"""A task that several workers share must write what one worker would."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from rlds_dataset_mod import convert_dataset, modify_dataset
+from rlds_dataset_mod.engine import pieces, plan
+from rlds_dataset_mod.engine.pieces import Piece, with_last_in_pieces
+from rlds_dataset_mod.engine.plan import Task, cut_evenly
+from rlds_dataset_mod.formats.source import Span
+from rlds_dataset_mod.formats.tfds.shards import TfdsShard
+from rlds_dataset_mod.mods import EpisodeFilter
+from rlds_dataset_mod.storage import locate
+from tests.support import ids
+
+
+@pytest.fixture(autouse=True)
+def few_tasks(monkeypatch):
+    """About a task for each shard. Returns the tasks that runs cut into pieces."""
+    monkeypatch.setattr(plan, "_MIN_TASKS", 3)
+    cut, real = [], pieces._cut
+    monkeypatch.setattr(pieces, "_cut", lambda task, count: cut.append(task) or real(task, count))
+    return cut
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_each_format_gets_the_same_bytes(robot, tmp_path, few_tasks):
+    pytest.importorskip("pyarrow")
+    jobs = [
+        {"to": "rlds", "mods": "filter_success,trim_steps(first=1)", "shuffle": True, "val_fraction": 0.3},
+        {"to": "lerobot", "fps": 5},
+        {"to": "lerobot", "mods": "trim_steps(first=1)"},
+        {"to": "lerobot", "mods": "add_episode_id"},
+    ]
+    source = robot
+    for number, job in enumerate(jobs):
+        few_tasks.clear()
+        for workers in (3, 1):
+            folder = tmp_path / f"{number}-{workers}"
+            options = {"n_workers": workers, "dropped": folder / "dropped.csv", "splits": "train", **job}
+            folder.mkdir()
+            summary = convert_dataset(source, target_dir=folder, **options)
+        assert few_tasks
+        assert files(tmp_path / f"{number}-3") == files(folder)
+        source = summary.path if job["to"] == "lerobot" else robot
+
+
+def test_a_piece_whose_worker_dies_is_done_again(robot, tmp_path, few_tasks):
+    (once := tmp_path / "once").touch()
+
+    class Dies(EpisodeFilter):
+        def keep(self, episode):
+            if episode["id"] == 10 and once.exists():
+                once.unlink()
+                os.kill(os.getpid(), 9)
+            return True
+
+    summary = modify_dataset(robot, None, tmp_path, [Dies], n_workers=2, splits="train")
+    assert (ids(summary.path), few_tasks[-1].span.stop, once.exists()) == (list(range(12)), 12, False)
+    assert [path.name for path in Path(summary.path).parent.iterdir()] == ["1.0.0"]
+
+
+@pytest.mark.parametrize(
+    ("url", "tasks", "workers", "cut"),
+    [("/a", 8, 2, [6, 7]), ("/a", 12, 2, []), ("/a", 8, 1, []), ("/a", 1, 8, []), ("gs://b/a", 8, 2, [])],
+)
+def test_only_the_last_of_few_tasks_are_cut(url, tasks, workers, cut):
+    shard = TfdsShard(locate(url), "train", 1000, 0, 1, "")
+    spans = cut_evenly(Span("train", 0, 1000), tasks)
+    work = with_last_in_pieces([Task(n, span, (shard,)) for n, span in enumerate(spans)], spans, workers)
+    assert sorted({task.number for task in work if isinstance(task, Piece)}) == cut
+    assert [index for task in work for index in range(*task.span[1:])] == list(range(1000))
