@@ -4,6 +4,7 @@ from rlds_dataset_mod.errors import require_extra
 
 require_extra("torch", "torch", __name__)
 
+import rlds_dataset_mod.torch.collate  # noqa: E402, F401
 from rlds_dataset_mod.torch.dataset import MultiTFRecordDataset, TFRecordDataset  # noqa: E402
 from rlds_dataset_mod.torch.mixed import MixedDataset  # noqa: E402
 from rlds_dataset_mod.torch.rlds import RLDSDataset  # noqa: E402

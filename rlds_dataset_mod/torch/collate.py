@@ -8,9 +8,7 @@ from typing import Any
 # The documentation of `default_collate` names this map as the way to extend it.
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-
-class SampleList(list):
-    """A list within one sample. A batch of plain lists would be transposed, putting the batch last."""
+from rlds_dataset_mod.training.samples import SampleList
 
 
 def _side_by_side(batch: Sequence[Any], **_: object) -> list[Any]:

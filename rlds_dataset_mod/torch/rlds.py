@@ -24,7 +24,7 @@ from rlds_dataset_mod.mods.loading.choice import ChosenMod, Mods, choose_mods
 from rlds_dataset_mod.records.files import PathLike
 from rlds_dataset_mod.records.sharding import MIN_RUNS, ReaderShare, cut
 from rlds_dataset_mod.torch.base import ShardedDataset, Transform
-from rlds_dataset_mod.torch.samples import (
+from rlds_dataset_mod.training.samples import (
     HISTORY_MASK,
     HORIZON_MASK,
     Item,
