@@ -1,4 +1,4 @@
-"""Recordings in HDF5 files, in the layouts of robomimic, LIBERO and ALOHA."""
+"""Recordings in HDF5 files: in the layouts of robomimic, LIBERO, Isaac Lab and ALOHA, or as flags say."""
 
 from __future__ import annotations
 

@@ -1,103 +1,117 @@
-"""One group of an HDF5 file as a Recording under the keys of RLDS."""
+"""One demo as a Recording under the keys of RLDS."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Container
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 
-from rlds_dataset_mod.episodes.leaf import STRING, Path
+from rlds_dataset_mod.episodes.leaf import Path
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.formats.hdf5.file import Hdf5File
-from rlds_dataset_mod.formats.hdf5.layouts import attributes_of, instruction_of
-from rlds_dataset_mod.formats.hdf5.values import Rows, can_hold, single_value, step_values
-from rlds_dataset_mod.formats.python.recording import FLAGS, STEPS, Recording, count_steps, with_flags
+from rlds_dataset_mod.formats.hdf5.attributes import attributes_of
+from rlds_dataset_mod.formats.hdf5.demo import Array, Demo, fingerprint
+from rlds_dataset_mod.formats.hdf5.instructions import INSTRUCTION_NAMES, instruction_of
+from rlds_dataset_mod.formats.hdf5.keys import METADATA
+from rlds_dataset_mod.formats.hdf5.values import Rows, Values, as_texts, single_value, step_values
+from rlds_dataset_mod.formats.python.recording import FLAGS, STEPS, Recording, count_steps, key_of, with_flags
 
-METADATA = "episode_metadata"
-INSTRUCTION, STATES = (STEPS, "language_instruction"), (STEPS, "states")
-_NEW_NAMES = {
-    "actions": "action",
-    "rewards": "reward",
-    "obs": "observation",
-    "observations": "observation",
-    "next_obs": "next_observation",
-}
-_ALWAYS_PER_STEP = {*_NEW_NAMES.values(), "states", "dones"}
-# ALOHA's lengths of its JPEGs are in the order of recording, which the file does not keep.
-_NOT_NEEDED = ("compress_len",)
+INSTRUCTION = (STEPS, INSTRUCTION_NAMES[0])
+
+
+class Placement(NamedTuple):
+    """Where an array goes."""
+
+    key: Path
+    has_extra_row: bool = False  # It also holds what was observed after the last action.
 
 
 @dataclass
 class Hdf5Episode:
+    fingerprint: int
     recording: Recording = field(default_factory=dict)
     origins: dict[Path, str] = field(default_factory=dict)  # Where each key's values come from, in words.
     sizes: dict[str, int] = field(default_factory=dict)  # Stored bytes by key.
-    unusable: list[str] = field(default_factory=list)
-    unread: dict[str, Rows] = field(default_factory=dict)  # By their paths in the file.
+    unread: list[tuple[str, Rows]] = field(default_factory=list)  # With their paths in the file.
 
-    def release_file(self, reopen: Callable[[str], Any]) -> None:
+    @property
+    def has_steps(self) -> bool:
+        return any(len(values) for key, values in self.recording.items() if key[0] == STEPS)
+
+    def release_file(self, reopen: Callable[[str], h5py.Dataset]) -> None:
         """`reopen` gives the dataset at a path, whenever its values are needed after this."""
-        for path, rows in self.unread.items():
+        for path, rows in self.unread:
             rows.release(partial(reopen, path))
+
+    def add(self, key: Path, values: Values, origin: str) -> None:
+        """Unless the file has that key itself."""
+        self.recording.setdefault(key, values)
+        self.origins.setdefault(key, origin)
 
 
 def read_episode(
-    file: Hdf5File, group_name: str, file_path: str, instruction: str, known: Container[Path] = ()
+    demo: Demo, placements: Mapping[Path, Placement], file_path: str, instruction: str
 ) -> Hdf5Episode:
-    """Reads no frame. `known` are the first episode's keys, and `instruction` is for a file that has none."""
-    group = file.get(file.root, group_name)
-    if not isinstance(group, h5py.Group):
-        raise DataError(f"{group_name} is not a group")
-    items = dict(file.walk(group))
-    episode, datasets = Hdf5Episode(), {}
-    for path, item in items.items():
-        if isinstance(item, h5py.Dataset) and path != _NOT_NEEDED:
-            if can_hold(item):
-                datasets[path] = item
-            else:
-                episode.unusable.append("/".join(path))
-    names = {old: new for old, new in _NEW_NAMES.items() if (new,) not in items}
-    renamed = {path: (names.get(path[0], path[0]), *path[1:]) for path in datasets}
-    lengths = {item.shape[:1] for path, item in datasets.items() if renamed[path][0] in _ALWAYS_PER_STEP}
-    for path, dataset in datasets.items():
-        per_step, once = (STEPS, *renamed[path]), (METADATA, *renamed[path])
-        if per_step in known or once in known:
-            is_per_step = per_step in known
-        else:
-            is_usual = per_step[1] in _ALWAYS_PER_STEP
-            is_per_step = dataset.ndim and (is_usual or dataset.shape[:1] in lengths)
-        key = per_step if is_per_step else once
-        if key in episode.recording:
-            raise DataError(f"{dataset.name} and another dataset would both become {'/'.join(key)}")
-        episode.recording[key] = (step_values if is_per_step else single_value)(dataset, file.location)
-        if isinstance(rows := episode.recording[key], Rows):
-            episode.unread["/".join((group_name, *path))] = rows
-        episode.origins[key] = f"from {'/'.join(path)}"
-        episode.sizes["/".join(key)] = dataset.id.get_storage_size()
-
-    own_instruction = instruction_of(file, group)
-    above = {name: file.get(file.root, name) for name in ("/", "/data") if group_name != "/"}
-    inside = {"/".join((group_name.rstrip("/"), *path)) or "/": item for path, item in items.items()}
-    attributes = {name: attributes_of(item) for name, item in (above | inside).items() if len(item.attrs)}
-    added = {
-        INSTRUCTION: (
-            _texts(own_instruction or instruction, count_steps(episode.recording)),
-            "from the file" if own_instruction else "from --instruction" if instruction else "empty",
-        ),
-        (METADATA, "file_path"): (_texts(file_path), "the episode's file"),
-        (METADATA, "group"): (_texts(group_name), "its group in the file"),
-        (METADATA, "attributes"): (_texts(json.dumps(attributes)), "the HDF5 attributes, as JSON"),
-    }
-    for key, (values, origin) in added.items():
-        episode.recording.setdefault(key, values)
-        episode.origins.setdefault(key, origin)
-    _add_flags(episode)
+    """Reads no frame. `instruction` is for a demo that has none."""
+    episode = Hdf5Episode(fingerprint(demo.items))
+    for name, array in demo.arrays.items():
+        if placement := placements.get(name):
+            values = read_array(demo, array, placement)
+            episode.add(placement.key, values, array.origin)
+            if isinstance(values, Rows):
+                episode.unread.append(("/".join((demo.name, *array.stored)), values))
+            if isinstance(array.values, h5py.Dataset):
+                episode.sizes[key_of(placement.key)] = array.values.id.get_storage_size()
+    episode.add((METADATA, "file_path"), as_texts(file_path), "the episode's file")
+    episode.add((METADATA, "group"), as_texts(demo.name), "its group in the file")
+    episode.add((METADATA, "attributes"), as_texts(_attributes_json(demo)), "the HDF5 attributes, as JSON")
+    if episode.has_steps:
+        episode.add(INSTRUCTION, *_instructions(demo, episode, instruction))
+        _add_flags(episode)
     return episode
+
+
+def read_array(demo: Demo, array: Array, placement: Placement) -> Values:
+    per_step = placement.key[0] == STEPS
+    if array.is_attribute:
+        if per_step:
+            raise DataError(f"{key_of(array.stored)} is an attribute, where a value for each step is needed")
+        return [array.values]
+    if not per_step:
+        return single_value(array.values, demo.file.location, array.first_row)
+    count = array.rows or 0
+    count -= placement.has_extra_row and count == demo.count_steps() + 1
+    return step_values(array.values, demo.file.location, range(array.first_row, array.first_row + count))
+
+
+def _instructions(demo: Demo, episode: Hdf5Episode, given: str) -> tuple[np.ndarray, str]:
+    """One for each step."""
+    steps = count_steps(episode.recording)
+    for name in INSTRUCTION_NAMES:
+        if not ((array := demo.arrays.get((name,))) and array.is_text):
+            continue
+        if (STEPS, name) in episode.recording:
+            texts = np.asarray(episode.recording[STEPS, name])
+            if any(texts.flat):
+                return texts.reshape(len(texts), -1)[:, 0], array.origin
+        elif array.named and (METADATA, name) in episode.recording:
+            texts = episode.recording[METADATA, name][0].ravel()
+            if any(texts[:1]):
+                return texts[:1].repeat(steps), array.origin
+    text, origin = instruction_of(demo.file, demo.items[()], given)
+    return as_texts(text, steps), f"from {origin}" if origin else "empty"
+
+
+def _attributes_json(demo: Demo) -> str:
+    file, parts = demo.file, demo.name.split("/")[1:-1]
+    parents = ["/" + "/".join(parts[:end]) for end in range(len(parts) + 1) if demo.name != "/"]
+    inside = {"/".join((demo.name.rstrip("/"), *path)) or "/": item for path, item in demo.items.items()}
+    items = {name: file.get(file.root, name) for name in parents} | inside
+    return json.dumps({name: attributes_of(item) for name, item in items.items() if len(item.attrs)})
 
 
 def _add_flags(episode: Hdf5Episode) -> None:
@@ -108,7 +122,3 @@ def _add_flags(episode: Hdf5Episode) -> None:
     steps = ("first step", "last step", "last step" + ", if dones is set there" * has_dones)
     for flag, step in zip(FLAGS, steps, strict=True):
         episode.origins.setdefault((STEPS, flag), f"filled in: true on the {step}")
-
-
-def _texts(text: str, count: int = 1) -> np.ndarray:
-    return np.array([text.encode(errors="surrogateescape")] * count, STRING)

@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import cast
 
 import h5py
 
@@ -46,7 +46,7 @@ class Hdf5File:
         try:
             with damage_reported(str(location)):
                 if location.is_remote:
-                    stream: Any = location.open(size)
+                    stream = cast(io.RawIOBase, location.open(size))
                     self.root = h5py.File(io.BufferedReader(stream, _REMOTE_BUFFER_BYTES), "r")
                 else:
                     self.root = h5py.File(location.url, "r")
@@ -57,7 +57,7 @@ class Hdf5File:
             cause = describe_failed_download(head) or ("is not an HDF5 file" if head else "is empty")
             raise DataError(f"{location} {cause}") from None
 
-    def get(self, group: Any, path: str, links: int = 0) -> Any:
+    def get(self, group: h5py.Group, path: str, links: int = 0) -> h5py.HLObject:
         """The group or dataset at `path`, or None. Links are followed here, never by the library."""
         item = group.file["/"] if path.startswith("/") else group
         for name in (name for name in path.split("/") if name not in ("", ".")):
@@ -75,9 +75,9 @@ class Hdf5File:
             self._check_storage(item, links)
         return item
 
-    def walk(self, group: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+    def walk(self, group: h5py.Group) -> Iterator[tuple[tuple[str, ...], h5py.HLObject]]:
         """Every group and dataset under `group`, with its path from there."""
-        waiting: list[tuple[tuple[str, ...], Any]] = [((), group)]
+        waiting: list[tuple[tuple[str, ...], h5py.HLObject]] = [((), group)]
         for path, item in waiting:
             if len(waiting) > _MAX_ENTRIES or len(path) > _MAX_DEPTH:
                 raise DataError(
@@ -88,12 +88,17 @@ class Hdf5File:
             if isinstance(item, h5py.Group):
                 waiting += (((*path, name), self.get(item, name)) for name in item)
 
+    def located(self, group: str, error: DataError) -> DataError:
+        """`error`, naming this file and the episode's `group` once each."""
+        cause = str(error).removeprefix(f"{self.location}: ")
+        return DataError(f"{self.location}: {'' if group in cause or group == '/' else f'{group}: '}{cause}")
+
     def describe_tree(self) -> str:
         lines: list[str] = []
         self._describe(self.root, "  ", lines)
         return "\n".join([*lines[:_TREE_LINES], *["  ..."] * (len(lines) > _TREE_LINES)]) or "  nothing"
 
-    def _describe(self, group: Any, indent: str, lines: list[str]) -> None:
+    def _describe(self, group: h5py.Group, indent: str, lines: list[str]) -> None:
         for name in sorted(group, key=by_number):
             if len(lines) > _TREE_LINES:
                 return
@@ -106,13 +111,13 @@ class Hdf5File:
                 # Asking a virtual dataset for its shape may open the files behind it.
                 lines.append(f"{indent}{name}  {'virtual' if item.is_virtual else item.shape} {item.dtype}")
 
-    def _linked(self, group: Any, path: str, where: str, links: int) -> Any:
+    def _linked(self, group: h5py.Group, path: str, where: str, links: int) -> h5py.HLObject:
         item = self.get(group, path, links + 1) if links < _MAX_LINKS_IN_A_ROW else None
         if item is None:
             raise DataError(f"{self.location}: {where} refers to {path}, which leads nowhere")
         return item
 
-    def _check_storage(self, dataset: Any, links: int) -> None:
+    def _check_storage(self, dataset: h5py.Dataset, links: int) -> None:
         if dataset.external:
             raise self._refusal(f"{dataset.name} has external storage in", dataset.external[0][0])
         if not dataset.is_virtual:
@@ -130,7 +135,7 @@ class Hdf5File:
             file = dataset.file if name == "." else self._other_file(dataset, name, what)
             self._linked(file, path, dataset.name, links)
 
-    def _other_file(self, item: Any, name: str, what: str) -> Any:
+    def _other_file(self, item: h5py.HLObject, name: str, what: str) -> h5py.HLObject:
         if self.location.is_remote:
             raise self._refusal(what, name)
         target = locate(os.path.join(os.path.dirname(item.file.filename), name))

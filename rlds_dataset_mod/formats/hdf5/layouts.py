@@ -1,23 +1,22 @@
-"""Where robomimic, LIBERO and ALOHA files keep their episodes, splits, instructions and rates."""
+"""Which groups of a file are episodes, in the layouts of robomimic, LIBERO and ALOHA or in the user's own."""
 
 from __future__ import annotations
 
-import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from fnmatch import fnmatchcase
 
 import h5py
-import numpy as np
 
-from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.formats.hdf5.attributes import json_attribute, plain, rate_of, robot_of
 from rlds_dataset_mod.formats.hdf5.file import Hdf5File
 from rlds_dataset_mod.formats.hdf5.finding import by_number
+from rlds_dataset_mod.formats.hdf5.instructions import instruction_of, libero_task
 
-ROBOMIMIC, LIBERO, ALOHA = "robomimic", "LIBERO", "ALOHA"
-_INSTRUCTION_NAMES = ("language_instruction", "instruction")
+ROBOMIMIC, ISAAC_LAB, ALOHA, OWN = "robomimic", "Isaac Lab", "ALOHA", "your flags"
+LIBERO, REGENERATED_LIBERO = "LIBERO", "LIBERO as OpenVLA regenerates it"
 _MAX_MASK_ENTRIES = 10_000_000
 
 
@@ -29,105 +28,94 @@ class Contents:
     groups: list[str]  # One for each episode, in order.
     masks: dict[str, list[str]] = field(default_factory=dict)  # The groups that each names.
     fps: float | None = None
-    has_instruction: bool = False  # Going by its first episode.
+    robot: str | None = None
+    instruction_origin: str = ""  # Going by its first episode.
     state_shapes: set[tuple[int, ...]] = field(default_factory=set)  # Of the simulator's `states`.
     left_out: list[str] = field(default_factory=list)
 
 
-def survey(file: Hdf5File) -> Contents | None:
-    """None if the layout is unknown."""
-    contents = _survey_demos(file) or _survey_one_episode(file)
-    if contents:
-        contents.has_instruction = bool(instruction_of(file, file.get(file.root, contents.groups[0])))
+def survey(file: Hdf5File, pattern: str | None, instruction: str) -> Contents | None:
+    """None if the layout is unknown, or no group matches the `pattern` of --hdf5_episodes."""
+    groups = _matching(file, pattern) if pattern else _known_groups(file)
+    if not groups:
+        return None
+    data, first = file.get(file.root, "data"), file.get(file.root, groups[0])
+    is_in_data = all(group.startswith("/data/") for group in groups)
+    holder = data if is_in_data else file.root
+    contents = Contents(OWN if pattern else ALOHA, groups, fps=rate_of(holder), robot=robot_of(holder))
+    if isinstance(first, h5py.Group):
+        contents.instruction_origin = instruction_of(file, first, instruction).origin
+    if groups == ["/"]:
+        return contents
+    if is_in_data:
+        contents.masks = _masks(file)
+    if not pattern:
+        contents.layout = _writer_of_demos(file, data, first)
+    contents.left_out = _outside(file, [*groups, *["/mask"] * is_in_data])
+    for group in groups:
+        with suppress(DataError, KeyError):  # Reading that episode reports it, or skips it.
+            if isinstance(states := file.get(file.root, f"{group}/states"), h5py.Dataset) and states.shape:
+                contents.state_shapes.add(states.shape[1:])
     return contents
 
 
-def _survey_one_episode(file: Hdf5File) -> Contents | None:
-    # D4RL and its like have the same names, but many episodes end to end.
-    if not isinstance(file.get(file.root, "observations"), h5py.Group) or "terminals" in file.root:
-        return None
-    if not any(file.get(file.root, path) is not None for path in ("action", "actions", "observations/qpos")):
-        return None
-    return Contents(ALOHA, ["/"], fps=_rate(file.root.attrs.get("fps")))
-
-
-def _survey_demos(file: Hdf5File) -> Contents | None:
+def holds_no_demos(file: Hdf5File) -> bool:
+    """As a recorder leaves a file when no episode was saved."""
     data = file.get(file.root, "data")
-    if not isinstance(data, h5py.Group):
-        return None
-    names = sorted((name for name in data if re.fullmatch(r"demo_?[0-9]+", name)), key=by_number)
-    if not names:
-        return None
-    is_libero = "problem_info" in data.attrs or "bddl_file_name" in data.attrs
-    settings = _json_attribute(data, "env_args").get("env_kwargs")
-    contents = Contents(
-        LIBERO if is_libero else ROBOMIMIC,
-        [f"/data/{name}" for name in names],
-        fps=_rate(settings.get("control_freq")) if isinstance(settings, dict) else None,
-        left_out=[f"/{name}" for name in file.root if name not in ("data", "mask")]
-        + [f"/data/{name}" for name in sorted(set(data) - set(names))],
-    )
-    for name in names:
-        with suppress(DataError, KeyError):  # Reading that episode reports it, or skips it.
-            if isinstance(states := file.get(data, f"{name}/states"), h5py.Dataset) and states.shape:
-                contents.state_shapes.add(states.shape[1:])
-    masks = file.get(file.root, "mask")
-    for name in masks if isinstance(masks, h5py.Group) else ():
-        mask = file.get(masks, name)
+    is_empty = isinstance(data, h5py.Group) and not len(data)
+    return not set(file.root) - ({"data", "mask"} if is_empty else set())
+
+
+def is_end_to_end(file: Hdf5File) -> bool:
+    """D4RL and its like have the names of one episode, but hold many in each array."""
+    return "terminals" in file.root
+
+
+def _known_groups(file: Hdf5File) -> list[str]:
+    if isinstance(data := file.get(file.root, "data"), h5py.Group):
+        names = sorted((name for name in data if re.fullmatch(r"demo_?[0-9]+", name)), key=by_number)
+        if names:
+            return [f"/data/{name}" for name in names]
+    if not isinstance(file.get(file.root, "observations"), h5py.Group) or is_end_to_end(file):
+        return []
+    paths = ("action", "actions", "observations/qpos")
+    return ["/"] if any(file.get(file.root, path) is not None for path in paths) else []
+
+
+def _matching(file: Hdf5File, pattern: str) -> list[str]:
+    paths = [""]
+    for part in filter(None, pattern.split("/")):
+        paths = [
+            f"{path}/{name}"
+            for path in paths
+            for name in sorted(file.get(file.root, path), key=by_number)
+            if fnmatchcase(name, part) and isinstance(file.get(file.root, f"{path}/{name}"), h5py.Group)
+        ]
+    return [path or "/" for path in paths]
+
+
+def _writer_of_demos(file: Hdf5File, data: h5py.Group, first: h5py.HLObject) -> str:
+    if "problem_info" in data.attrs or "bddl_file_name" in data.attrs:
+        return LIBERO
+    if not len(data.attrs) and libero_task(file, first):
+        return REGENERATED_LIBERO
+    settings = json_attribute(data, "env_args")
+    is_isaac = "sim_args" in settings or str(settings.get("env_name")).startswith("Isaac-")
+    return ISAAC_LAB if is_isaac else ROBOMIMIC
+
+
+def _outside(file: Hdf5File, used: list[str]) -> list[str]:
+    """What lies beside the `used` groups, or beside the groups that lead to them."""
+    parents = {path[:end] for path in used for end, letter in enumerate(path) if letter == "/"}
+    found = {f"{parent}/{name}" for parent in parents for name in file.get(file.root, parent)}
+    return sorted(found - parents - set(used))
+
+
+def _masks(file: Hdf5File) -> dict[str, list[str]]:
+    group, masks = file.get(file.root, "mask"), {}
+    for name in group if isinstance(group, h5py.Group) else ():
+        mask = file.get(group, name)
         if not (isinstance(mask, h5py.Dataset) and mask.ndim == 1 and mask.size <= _MAX_MASK_ENTRIES):
             raise DataError(f"{file.location}: /mask/{name} is not a list of demos' names")
-        contents.masks[name] = [f"/data/{_plain(demo)}" for demo in mask[...]]
-    return contents
-
-
-def instruction_of(file: Hdf5File, episode: Any) -> str:
-    """Empty if the file has none."""
-    if not isinstance(episode, h5py.Group):
-        return ""
-    data = file.get(file.root, "data") or episode
-    found = [
-        _json_attribute(episode, "ep_meta").get("lang"),
-        *(_first_text(file.get(episode, name)) for name in _INSTRUCTION_NAMES),
-        *(_plain(group.attrs.get(name)) for group in (episode, data) for name in _INSTRUCTION_NAMES),
-        _json_attribute(data, "problem_info").get("language_instruction"),
-    ]
-    for text in found:
-        if isinstance(text, list) and all(isinstance(word, str) for word in text):
-            text = " ".join(text)
-        if isinstance(text, str) and text.strip():
-            # Some of LIBERO's have quotes around them.
-            return re.sub(r'^"([^"]*)"$', r"\1", text.strip())
-    return ""
-
-
-def attributes_of(item: Any) -> Json:
-    return {name: _plain(value) for name, value in item.attrs.items()}
-
-
-def _first_text(item: Any) -> Any:
-    if isinstance(item, h5py.Dataset) and h5py.check_string_dtype(item.dtype) and item.size:
-        return _plain(item[(0,) * item.ndim])
-    return None
-
-
-def _json_attribute(group: Any, name: str) -> Json:
-    with suppress(TypeError, ValueError):
-        if isinstance(content := json.loads(_plain(group.attrs.get(name))), dict):
-            return content
-    return {}
-
-
-def _rate(value: Any) -> float | None:
-    value = _plain(value)
-    return float(value) if isinstance(value, int | float) and 0 < value < float("inf") else None
-
-
-def _plain(value: Any) -> Any:
-    """As JSON can hold it."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+        masks[name] = [f"/data/{plain(demo)}" for demo in mask[...]]
+    return masks

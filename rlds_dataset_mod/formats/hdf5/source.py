@@ -1,43 +1,56 @@
-"""A file or folder of HDF5 recordings as a Source. Its features are inferred from the first episode."""
+"""A file or folder of HDF5 recordings as a Source."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
-from rlds_dataset_mod.formats.hdf5.episode import STATES, Hdf5Episode, read_episode
+from rlds_dataset_mod.formats.hdf5 import remarks
+from rlds_dataset_mod.formats.hdf5.demo import Demo, open_demo
+from rlds_dataset_mod.formats.hdf5.episode import INSTRUCTION, Hdf5Episode, read_episode
+from rlds_dataset_mod.formats.hdf5.features import (
+    Plan,
+    infer_features,
+    plan_arrays,
+    refuse_unmatched,
+    with_dimension_names,
+)
 from rlds_dataset_mod.formats.hdf5.file import Hdf5File, damage_reported
 from rlds_dataset_mod.formats.hdf5.finding import SUFFIXES, by_number, find_files
-from rlds_dataset_mod.formats.hdf5.layouts import ALOHA, LIBERO, Contents, survey
+from rlds_dataset_mod.formats.hdf5.instructions import FILE_NAME, INSTRUCTION_NAMES, LANGUAGE_RAW
+from rlds_dataset_mod.formats.hdf5.keys import NamedKeys
+from rlds_dataset_mod.formats.hdf5.layouts import Contents, holds_no_demos, survey
 from rlds_dataset_mod.formats.hdf5.shard import Hdf5Shard, Reading
-from rlds_dataset_mod.formats.hdf5.splits import TRAIN, groups_by_split, mask_notes, mask_warnings
+from rlds_dataset_mod.formats.hdf5.splits import (
+    TRAIN,
+    groups_by_split,
+    mask_notes,
+    mask_warnings,
+    rename_masks,
+)
+from rlds_dataset_mod.formats.hdf5.unknown_layout import unknown_layout
 from rlds_dataset_mod.formats.options import FormatOptions
-from rlds_dataset_mod.formats.python.inference import Inferred, common_shape, infer
-from rlds_dataset_mod.formats.python.overrides import Overrides
 from rlds_dataset_mod.formats.python.pictures import image_file
+from rlds_dataset_mod.formats.python.recording import STEPS, key_of
 from rlds_dataset_mod.formats.source import DatasetName, Shard, Source
 from rlds_dataset_mod.storage import Entry, Location
 from rlds_dataset_mod.storage.json_files import digest
 
 VERSION = "1.0.0"
-_UPSIDE_DOWN = (
-    "LIBERO stores its frames upside down, and they are not turned unasked: --mods=flip_images turns them "
-    "upright, and --mods=\"flip_images(axis='both')\" gives the half turn that OpenVLA trains on."
-)
-_SWAPPED = (
-    "ALOHA's recorder swaps red and blue in the JPEGs that it writes, and they are not swapped unasked. "
-    "Look at them with --dry_run --preview=FILE.png, and add --bgr_jpeg if the colours are wrong."
-)
+_SAMPLED_DEMOS = 32  # Listing the arrays of every demo would take minutes in a large source.
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hdf5Source(Source):
-    settings: Json  # The options that change what is read, where they are set.
+    READ_FLAGS: ClassVar[Sequence[str]] = ("instruction", "bgr_jpeg", "hdf5_episodes", "hdf5_keys", "fps")
+
+    settings: Json  # What else decides the values that are read. Each key is there only when it is set.
     index: str  # A hash of which groups of which files are in each split.
 
     def identity(self) -> Json:
@@ -48,61 +61,91 @@ class Hdf5Source(Source):
 class _File(NamedTuple):
     location: Location
     entry: Entry
-    contents: Contents | None  # None if it is damaged, or of no known layout.
-    fault: str | None
+    contents: Contents | None = None  # None if it is damaged, empty, or of no known layout.
+    fault: str | None = None
+    is_empty: bool = False
 
 
 def open_recordings(location: Location, options: FormatOptions) -> Hdf5Source:
+    keys, instruction = NamedKeys.parse(options.hdf5_keys), options.instruction or ""
     found = sorted(find_files(location), key=lambda file: by_number(file[0]))
-    files = {path: _survey_file(file, entry, location) for path, file, entry in found}
+    files = {path: _survey_file(file, entry, location, options) for path, file, entry in found}
     known = {path: file.contents for path, file in files.items() if file.contents}
-    unknown = {path: file for path, file in files.items() if not (file.contents or file.fault)}
+    unread = {path: file for path, file in files.items() if not (file.contents or file.fault)}
     if not known:
-        raise _nothing_to_read(files, location)
-    instruction = options.instruction or ""
-    first, inferred = _infer_from_first(files, location, instruction)
+        raise _nothing_to_read(files, location, options.hdf5_episodes)
+    rename_masks(known.values(), keys.splits)
+
+    demos = _sample(files, location, keys)
+    plan = plan_arrays(demos, keys.features, bool(options.hdf5_episodes))
+    example = _first_sound(demos, plan, instruction)
+    state_shapes = {shape for contents in known.values() for shape in contents.state_shapes}
+    inferred = infer_features(demos, plan, example, state_shapes)
+    schema, disputed = with_dimension_names(inferred.schema, demos, plan)
+    fps = _agreed(contents.fps for contents in known.values())
+    schema = schema.with_meaning(fps=fps, robot=_agreed(contents.robot for contents in known.values()))
+
     jpegs = tuple(
         feature.leaf.key
         for path, feature in inferred.features.items()
         if (feature.leaf.encoding, feature.leaf.shape[2:]) == ("jpeg", (3,))
-        and image_file(first.recording[path][0])
+        and image_file(example.recording[path][0])
     )
+    unusable = sorted({name for demo in demos for name in demo.unusable})
+    left_out = frozenset([*unusable, *(key_of(array.stored) for array in plan.rare.values())])
+    swapped = jpegs if options.bgr_jpeg else ()
     reading = Reading(
-        location, inferred.features, tuple(first.unusable), instruction, jpegs if options.bgr_jpeg else ()
+        location, keys.features, plan.placements, inferred.features, left_out, instruction, swapped
     )
     # Links may lead into the files that hold no episodes themselves.
-    linked = digest([file.entry for file in unknown.values()]) if unknown else ""
-    splits = _shards(files, reading, linked)
+    linked = digest([file.entry for file in unread.values()]) if unread else ""
 
-    layouts = sorted({contents.layout for contents in known.values()})
-    rates = {contents.fps for contents in known.values()}
+    layouts = {contents.layout for contents in known.values()}
     notes = [
-        f"{counted(len(known), 'HDF5 file')} in the layout of {' and '.join(layouts)}. "
-        f"Features, inferred from the first episode:\n{inferred.table(first.origins)}",
+        f"{counted(len(known), 'HDF5 file')} in the layout of {' and '.join(sorted(layouts))}. "
+        f"Features, inferred from {counted(len(demos), 'demo')}:\n{inferred.table(example.origins)}",
         *mask_notes(known.values()),
-        *[_UPSIDE_DOWN]
-        * (LIBERO in layouts and any(f.leaf.kind == "image" for f in inferred.features.values())),
-        *[_SWAPPED] * (ALOHA in layouts and bool(jpegs) and not options.bgr_jpeg),
-        *[f"Red and blue are swapped in {listed(jpegs)}."] * bool(reading.swapped_keys),
+        *remarks.layout_notes(layouts, schema, keys, jpegs, options.bgr_jpeg),
+        *remarks.instruction_notes(known),
     ]
     warnings = [
         *inferred.warnings,
-        *_left_out(known, list(unknown), first),
+        *_unread_warnings(unread, options.hdf5_episodes),
+        *remarks.layout_warnings(known, keys),
+        *remarks.plan_warnings(plan),
+        *remarks.instruction_warnings(known, keys, instruction),
         *mask_warnings(known),
-        *_instruction_warnings(known, instruction),
-        *["--bgr_jpeg changes nothing, as no frames are stored as JPEG."] * (options.bgr_jpeg and not jpegs),
     ]
-    if len(rates - {None}) > 1 and not options.fps:
-        warnings.append(f"the files state different rates ({listed(sorted(filter(None, rates)))} Hz).")
+    if unusable:
+        warnings.append(f"these are left out, being empty or of a type that RLDS lacks: {listed(unusable)}.")
+    if disputed:
+        warnings.append(
+            f"the demos name the dimensions of {listed(disputed)} differently; check their order."
+        )
+    if options.bgr_jpeg and not jpegs:
+        warnings.append("--bgr_jpeg changes nothing, as no frames are stored as JPEG.")
+    settings = {
+        "instruction": instruction,
+        "bgr_jpeg": options.bgr_jpeg,
+        "fps": options.fps,
+        "hdf5_episodes": options.hdf5_episodes,
+        "hdf5_keys": keys.identity(),
+        # The hash of the features covers these too, but cannot say why an older release's work differs.
+        "attributes_as_features": [
+            key_of(name)
+            for name, array in sorted(demos[0].arrays.items())
+            if array.is_attribute and name in plan.placements
+        ],
+        "instructions_from": _newer_instruction_origins(known, plan),
+    }
     name = _dataset_name(location)
-    settings = {"instruction": instruction, "bgr_jpeg": options.bgr_jpeg, "fps": options.fps}
     return Hdf5Source(
         folder=location,
         name=DatasetName(name, None, VERSION),
-        schema=inferred.schema,
-        splits=splits,
+        schema=schema,
+        splits=_shards(files, reading, linked),
         info={"name": name, "version": VERSION},
-        fps=options.fps or (rates.pop() if len(rates) == 1 else None),
+        fps=options.fps or fps,
         notes=notes,
         warnings=warnings,
         settings={key: value for key, value in settings.items() if value},
@@ -110,50 +153,105 @@ def open_recordings(location: Location, options: FormatOptions) -> Hdf5Source:
     )
 
 
-def _survey_file(location: Location, entry: Entry, source: Location) -> _File:
+def _survey_file(location: Location, entry: Entry, source: Location, options: FormatOptions) -> _File:
     try:
         with damage_reported(str(location)):
-            return _File(location, entry, survey(Hdf5File(location, entry.size, source)), None)
+            file = Hdf5File(location, entry.size, source)
+            if holds_no_demos(file):
+                return _File(location, entry, is_empty=True)
+            return _File(location, entry, survey(file, options.hdf5_episodes, options.instruction or ""))
     except DataError as error:
-        return _File(location, entry, None, str(error))
+        return _File(location, entry, fault=str(error))
 
 
-def _nothing_to_read(files: Mapping[str, _File], source: Location) -> RldsModError:
+def _nothing_to_read(files: Mapping[str, _File], source: Location, pattern: str | None) -> RldsModError:
     if faults := [f"{file.fault}." for file in files.values() if file.fault]:
         return DataError(listed(faults, 20, "\n"))
-    file = next(iter(files.values()))
-    with damage_reported(str(file.location)):
-        tree = Hdf5File(file.location, file.entry.size, source).describe_tree()
+    for file in files.values():
+        if not file.is_empty:
+            with damage_reported(str(file.location)):
+                return unknown_layout(Hdf5File(file.location, file.entry.size, source), source, pattern)
     return RldsModError(
-        f"{file.location} is in none of the known layouts: data/demo_N (robomimic, LIBERO), or action and "
-        f"observations/ (ALOHA). It holds:\n{tree}\nFor any other layout, write a function that reads one "
-        "episode, and pass it to rlds_dataset_mod.write_dataset(paths, target_dir, name, load=function)."
+        f"There are no demos in {listed((file.location for file in files.values()), 10)}. "
+        "A recorder leaves such a file when it saves no episode."
     )
 
 
-def _infer_from_first(
-    files: Mapping[str, _File], source: Location, instruction: str
-) -> tuple[Hdf5Episode, Inferred]:
-    """From the first episode that is sound. The run reports the others, or skips them."""
-    # The simulator's state has another length in each scene.
-    shapes = {shape for file in files.values() if file.contents for shape in file.contents.state_shapes}
+def _unread_warnings(files: Mapping[str, _File], pattern: str | None) -> Iterator[str]:
+    if empty := [path for path, file in files.items() if file.is_empty]:
+        yield f"these files hold no demos: {listed(empty, 10)}."
+    if unknown := [path for path, file in files.items() if not file.is_empty]:
+        cause = "have no group that --hdf5_episodes matches" if pattern else "are in no known layout"
+        yield f"these files {cause}, so they give no episodes: {listed(unknown, 10)}."
+
+
+def _sample(files: Mapping[str, _File], source: Location, keys: NamedKeys) -> list[Demo]:
+    """Demos that open and have steps, spread over the source. The run reports the others, or skips them."""
+    places = [(file, group) for file in files.values() if file.contents for group in file.contents.groups]
+    spread = {number * (len(places) - 1) // (_SAMPLED_DEMOS - 1) for number in range(_SAMPLED_DEMOS)}
+    demos: list[Demo] = []
+    stepless: list[Demo] = []
+    errors, file = [], None
+    for position in sorted(range(len(places)), key=lambda position: position not in spread):
+        if demos and position not in spread:
+            break
+        found, group = places[position]
+        if not (file and file.location == found.location):
+            file = Hdf5File(found.location, found.entry.size, source)
+        try:
+            with damage_reported(group):
+                demo = open_demo(file, group, keys.features)
+                if demo.count_steps():
+                    demos.append(demo)
+                elif len(stepless) < _SAMPLED_DEMOS:
+                    stepless.append(demo)
+        except DataError as error:
+            errors.append(file.located(group, error))
+    if demos:
+        return demos
+    if errors:
+        raise DataError(f"{errors[0]}.")
+    refuse_unmatched(stepless, keys.features)
+    if any(demo.step_lengths() for demo in stepless) or not any(demo.arrays for demo in stepless):
+        raise RldsModError(f"No demo in {source} has any steps.")
+    raise RldsModError(
+        f"No demo in {source} has actions or observations under their usual names. Say where they are, as in "
+        "--hdf5_keys=action=PATH,observation/state=PATH. The first file holds:\n"
+        + stepless[0].file.describe_tree()
+    )
+
+
+def _first_sound(demos: Sequence[Demo], plan: Plan, instruction: str) -> Hdf5Episode:
     errors = []
-    for path, (location, entry, contents, _) in files.items():
-        for group in contents.groups if contents else ():
-            try:
-                with damage_reported(group):
-                    episode = read_episode(Hdf5File(location, entry.size, source), group, path, instruction)
-                varies = len(shapes) > 1 and STATES in episode.recording
-                overrides = Overrides.parse({"/".join(STATES): common_shape(shapes)} if varies else None)
-                return episode, infer(episode.recording, overrides)
-            except DataError as error:
-                errors.append(f"{location}, {group}: {str(error).removeprefix(f'{location}: ')}.")
-    raise DataError(errors[0])
+    for demo in demos:
+        try:
+            with damage_reported(demo.name):
+                episode = read_episode(demo, plan.placements, "", instruction)
+        except DataError as error:
+            errors.append(demo.file.located(demo.name, error))
+        else:
+            if INSTRUCTION in episode.recording:
+                return episode
+    raise DataError(f"{errors[0]}.") if errors else RldsModError("--hdf5_keys leaves the episodes no steps.")
+
+
+def _agreed(values: Iterable[_Value]) -> _Value | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _newer_instruction_origins(files: Mapping[str, Contents], plan: Plan) -> list[str]:
+    """Release 0.2.0 gave such sources the same features with other text, so its work is not continued."""
+    origins = {contents.instruction_origin for contents in files.values()} & {FILE_NAME, LANGUAGE_RAW}
+    placed = {placement.key for placement in plan.placements.values()}
+    if INSTRUCTION not in placed and any((STEPS, name) in placed for name in INSTRUCTION_NAMES):
+        origins.add("each step")
+    return sorted(origins)
 
 
 def _shards(files: Mapping[str, _File], reading: Reading, linked: str) -> dict[str, list[Shard]]:
     splits: dict[str, list[Shard]] = {}
-    for path, (location, entry, contents, fault) in files.items():
+    for path, (location, entry, contents, fault, _) in files.items():
         by_split = groups_by_split(contents) if contents else {TRAIN: ["/"]} if fault else {}
         for split, groups in by_split.items():
             shards = splits.setdefault(split, [])
@@ -173,26 +271,6 @@ def _shards(files: Mapping[str, _File], reading: Reading, linked: str) -> dict[s
                 )
             )
     return dict(sorted(splits.items(), key=lambda item: (item[0] != TRAIN, by_number(item[0]))))
-
-
-def _left_out(known: Mapping[str, Contents], unknown: list[str], first: Hdf5Episode) -> Iterator[str]:
-    if unknown:
-        yield f"these files are in no known layout, so they give no episodes: {listed(unknown, 10)}."
-    if outside := sorted({name for contents in known.values() for name in contents.left_out}):
-        yield f"these belong to no demo and are not carried over: {listed(outside, 10)}."
-    if first.unusable:
-        yield f"these are left out, being empty or of a type that RLDS lacks: {listed(first.unusable)}."
-
-
-def _instruction_warnings(known: Mapping[str, Contents], instruction: str) -> Iterator[str]:
-    lacking = [path for path, contents in known.items() if not contents.has_instruction]
-    if lacking and not instruction:
-        yield (
-            f"language_instruction is empty for {listed(lacking, 3)}, where none is stored. "
-            "Give one with --instruction."
-        )
-    elif instruction and not lacking:
-        yield "--instruction is only for episodes without one, and these files have their own."
 
 
 def _dataset_name(location: Location) -> str:

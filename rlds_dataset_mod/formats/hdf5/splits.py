@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from rlds_dataset_mod.console import counted
-from rlds_dataset_mod.errors import listed
+from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.hdf5.layouts import Contents
 
 TRAIN, UNMASKED = "train", "unmasked"
@@ -18,6 +18,20 @@ def split_name(mask: str) -> str:
     """TFDS takes few characters, and "all" means every split to it."""
     name = re.sub(r"[^\w-]", "_", mask, flags=re.ASCII)
     return "all_demos" if name.lower() == "all" else name
+
+
+def rename_masks(files: Collection[Contents], splits: Mapping[str, str]) -> None:
+    """`splits` has the user's name for some masks."""
+    masks = sorted({mask for contents in files for mask in contents.masks})
+    if absent := splits.keys() - masks:
+        raise RldsModError(
+            f"--hdf5_keys names mask/{min(absent)}, but the masks are: {listed(masks) or 'none'}."
+        )
+    for contents in files:
+        renamed: dict[str, list[str]] = {}
+        for mask, groups in contents.masks.items():
+            renamed.setdefault(splits.get(mask, mask), []).extend(groups)
+        contents.masks = renamed
 
 
 def groups_by_split(contents: Contents) -> dict[str, list[str]]:
@@ -36,6 +50,11 @@ def mask_notes(files: Iterable[Contents]) -> Iterator[str]:
     if names := sorted({mask for contents in masked for mask in contents.masks}):
         renamed = (mask if mask == split_name(mask) else f"{mask} (as {split_name(mask)})" for mask in names)
         yield f"Masks become splits: {listed(renamed)}."
+    if "valid" in names and "val" not in names:
+        yield (
+            "Trainers such as OpenVLA look for a split called val, not valid. "
+            "To call it that, add --hdf5_keys=splits/val=mask/valid."
+        )
     rest: Counter[str] = Counter()
     for contents in masked:
         unmasked = set(contents.groups).difference(*contents.masks.values())

@@ -65,11 +65,11 @@ def test_a_file_that_does_not_open(spoil, cause, folder, tmp_path):
             assign(np.zeros((2, 14), "f4")),
             "key steps/action: it has 2 steps where other keys have 3",
         ),
-        ("action", assign(np.full((3, 14), 0.1)), "float32), which cannot hold 0.1"),
+        ("action", assign(np.full((3, 14), 2**40 + 1)), "float32), which cannot hold 1099511627777"),
         (
             "observations/qpos",
             lambda file, name: None,
-            "qpos: the first episode has it, and this one does not",
+            "qpos: other demos have it, and this one does not",
         ),
         ("observations/images/cam_high", assign(np.zeros((3, 8, 8, 3), "u1")), "its shape is (8, 8, 3)"),
         ("action", assign(h5py.SoftLink("/action")), "leads nowhere"),
@@ -79,17 +79,12 @@ def test_a_file_that_does_not_open(spoil, cause, folder, tmp_path):
         ("action", lambda file, name: file.create_dataset(name, (10**6, 14), "f4"), "ever written"),
     ],
 )
-def test_an_episode_that_differs_from_the_first(name, make, cause, folder, tmp_path):
+def test_an_episode_that_differs_from_the_others(name, make, cause, folder, tmp_path):
     replace(folder / "episode_1.hdf5", name, make)
     message = str(refusal(folder, tmp_path))
     assert "episode_1.hdf5" in message and cause in message
     summary = convert(folder, tmp_path, on_error="skip", allow_missing_shards=True, overwrite=True)
     assert summary.episodes_out == 1
-
-
-def test_a_key_that_only_later_episodes_have_is_named(folder, tmp_path):
-    replace(folder / "episode_1.hdf5", "observations/effort", assign(np.ones((3, 14), "f4")))
-    assert any("steps/observation/effort, which the first" in w for w in convert(folder, tmp_path).warnings)
 
 
 def test_a_corrupt_chunk_names_its_demo_and_key(tmp_path):

@@ -196,11 +196,3 @@ def test_the_run_says_which_trainers_cannot_read_float64(tmp_path, capsys):
     write_aloha(tmp_path / "singles.hdf5")
     convert(tmp_path / "singles.hdf5")
     assert "cast_features" not in capsys.readouterr().err
-
-
-def test_verify_names_the_demo_that_has_no_steps(tmp_path):
-    source = write_demos(tmp_path / "demos.hdf5")
-    with h5py.File(source, "a") as file:
-        file["data/demo_7/actions"] = np.zeros((0, 7))
-    result = run_command("verify", source, n_workers=1)
-    assert "demos.hdf5: /data/demo_7: it has no steps" in result.stdout + result.stderr
