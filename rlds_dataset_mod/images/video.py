@@ -102,7 +102,8 @@ class Clip:
 
     def needed(self, times: Sequence[int] | np.ndarray) -> range:
         """The packets that decoding these frames takes."""
-        return range(self._keyframe_for(min(times)), max(map(self.packet_at, times)) + 1)
+        last = np.flatnonzero(np.isin(self.packets["time"], times))[-1]
+        return range(self.keyframe_for(min(times)), int(last) + 1)
 
     def decode(self, time: int) -> av.VideoFrame:
         import av
@@ -120,7 +121,7 @@ class Clip:
         seconds = float(time * self.stream.time_base)
         raise DataError(f"{self.stream.file} is corrupt near {seconds:.3f} s ({cause})")
 
-    def _keyframe_for(self, time: int) -> int:
+    def keyframe_for(self, time: int) -> int:
         # By time, since a frame that is stored after a keyframe but shown before it needs the earlier one.
         keyframes = np.flatnonzero(self.packets["is_keyframe"] & (self.packets["time"] <= time))
         return int(keyframes[-1]) if len(keyframes) else 0
@@ -131,7 +132,7 @@ class Clip:
     def _decode_until(self, time: int) -> av.VideoFrame | None:
         import av
 
-        first = self._keyframe_for(time)
+        first = self.keyframe_for(time)
         has_passed = bool(self._recent) and (self._recent[-1].pts or 0) > time
         if self._decoder is None or has_passed or not self._fed.start <= first <= self._fed.stop:
             self._recent.clear()
@@ -168,8 +169,7 @@ class VideoFrame:
 
     def fingerprint(self) -> bytes:
         """Equal for two frames that are decoded from the same packets, wherever those lie."""
-        needed = self.clip.needed([self.time])
-        return self.clip.packets["checksum"][needed.start : needed.stop].tobytes()
+        return self.clip.packets["checksum"][self.clip.keyframe_for(self.time) : self.packet + 1].tobytes()
 
     def pixels(self) -> np.ndarray:
         """(height, width, channels). One channel of more than 8 bits holds the stored levels."""

@@ -45,6 +45,17 @@ class HubLocation(RemoteLocation):
         # A dataset at the top of a repository is named after it, without the revision.
         return parts["repository"].partition("/")[2] if parts and not parts["file"] else super().name
 
+    @property
+    def is_repository_without_revision(self) -> bool:
+        parts = _IN_REPOSITORY.fullmatch(self.url)
+        return bool(parts and not parts["revision"] and not parts["file"])
+
+    def at_revision(self, revision: str) -> HubLocation:
+        return HubLocation(f"{self.url}@{revision}")
+
+    def has_revision(self, revision: str) -> bool:
+        return bool(self.at_revision(revision).listing())
+
     def stat(self) -> Entry | None:
         return super().stat() if _IN_REPOSITORY.fullmatch(self.url) else Entry(0, "", is_folder=True)
 

@@ -24,7 +24,7 @@ def open_source(location: Location, options: FormatOptions) -> Source:
     _require_libraries(f"{location} is a LeRobot dataset. Reading it")
     from rlds_dataset_mod.formats.lerobot.source import open_folder
 
-    return open_folder(location)
+    return open_folder(location, options)
 
 
 def make_sink(

@@ -75,8 +75,12 @@ def _converted(column: pa.Array, dtype: np.dtype) -> np.ndarray:
         if all(isinstance(item, str | bytes) for item in stored):
             return np.array([item.encode() if isinstance(item, str) else item for item in stored], object)
     elif stored.dtype.kind in "biuf":
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             values = stored.astype(dtype, copy=False)
+        if values is stored:
+            return values
+        if dtype.kind == "f" and (too_large := stored[np.isinf(values) & np.isfinite(stored)]).size:
+            raise DataError(f"it holds {too_large[0]:g}, which the declared {dtype_name(dtype)} cannot")
         if dtype.kind == "f" or np.array_equal(values, stored):
             return values
     raise DataError(f"it holds values of type {column.type}, where {dtype_name(dtype)} is declared")

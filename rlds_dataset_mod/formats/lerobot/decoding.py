@@ -2,65 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import overload
 
 import numpy as np
 
 from rlds_dataset_mod.episodes.cell import Cell, Edit
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.errors import DataError
+from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.lerobot.layout import DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.pictures import decode_embedded, is_tiff
-from rlds_dataset_mod.formats.lerobot.video_reading import Clip, DepthScale
+from rlds_dataset_mod.formats.lerobot.video_reading import CameraClip
 from rlds_dataset_mod.images.decode import read_header
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
+from rlds_dataset_mod.images.video import VideoFrame
 
-Stored = np.ndarray | Clip
+Stored = np.ndarray | CameraClip
+
+
+@dataclass(slots=True)
+class _ConvertedCell(Cell):
+    """A picture whose file RLDS cannot hold as it is. An edit gives a plain Cell."""
+
+    original: bytes = field(kw_only=True)
+
+
+def original_file(cell: Cell) -> bytes | None:
+    """The file in the table that an unchanged cell was decoded from, if it had to be."""
+    return cell.original if isinstance(cell, _ConvertedCell) and not cell.edits else None
 
 
 class _PictureCells(Sequence[Cell]):
-    """Knows its length at once, and decodes all its pictures in order when the first is asked for."""
+    """Makes each cell when it is first asked for."""
 
-    def __init__(self, feature: DeclaredFeature, depth_scale: DepthScale | None, stored: Stored) -> None:
-        self._feature, self._depth_scale, self._stored = feature, depth_scale, stored
+    def __init__(self, leaf: Leaf, count: int, make: Callable[[int], Cell]) -> None:
+        self._leaf, self._steps, self._make = leaf, range(count), make
+        self._cells: dict[int, Cell] = {}
 
     def __len__(self) -> int:
-        return len(self._stored.wanted if isinstance(self._stored, Clip) else self._stored)
+        return len(self._steps)
 
-    def __getitem__(self, position: Any) -> Any:
-        return self._cells[position]
-
-    @cached_property
-    def _cells(self) -> list[Cell]:
-        feature, stored, cells = self._feature, self._stored, list[Cell]()
-        if isinstance(stored, Clip):
-            pictures: Iterator[bytes | np.ndarray] = _frames(stored, feature, self._depth_scale)
-        else:
-            pictures = _images(stored, feature)
-        try:
-            for picture in pictures:
-                cells.append(Cell(_as_stored(picture, feature), feature.leaf, len(cells)))
-        except DataError as error:
-            cells += [_damaged_cell(feature.leaf, str(error))] * (len(self) - len(cells))
-        return cells
+    @overload
+    def __getitem__(self, position: int) -> Cell: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Cell]: ...
+    def __getitem__(self, position: int | slice) -> Cell | list[Cell]:
+        if isinstance(position, slice):
+            return [self[step] for step in self._steps[position]]
+        if (step := self._steps[position]) not in self._cells:
+            try:
+                self._cells[step] = self._make(step)
+            except DataError as error:
+                self._cells[step] = _failing_cell(self._leaf, DataError, str(error))
+        return self._cells[step]
 
 
-def _damaged_cell(leaf: Leaf, cause: str) -> Cell:
+def _failing_cell(leaf: Leaf, kind: type[Exception], cause: str) -> Cell:
     """Fails when it is used, which is where callers expect a frame's damage to show."""
 
     def fail(_: np.ndarray) -> np.ndarray:
-        raise DataError(cause)
+        raise kind(cause)
 
     return Cell(np.empty((0, 0, 0), leaf.dtype), leaf).edited(Edit(fail, lambda height, width: False))
 
 
-def feature_column(feature: DeclaredFeature, depth_scale: DepthScale | None, stored: Stored) -> Column:
-    if isinstance(stored, np.ndarray) and not feature.is_picture:
-        return Column(feature.leaf, stored)
-    return Column(feature.leaf, _PictureCells(feature, depth_scale, stored))
+def feature_column(feature: DeclaredFeature, compresses_frames: bool, stored: Stored) -> Column:
+    """`compresses_frames` makes an image file of each frame of a video before any mod sees it."""
+    leaf = feature.leaf
+    if isinstance(stored, np.ndarray):
+        if not feature.is_picture:
+            return Column(leaf, stored)
+        return Column(leaf, _PictureCells(leaf, len(stored), functools.partial(_embedded, feature, stored)))
+    frames = [VideoFrame(stored, time) for time in stored.times]
+    if not compresses_frames:
+        return Column(leaf, [Cell(frame, leaf, step) for step, frame in enumerate(frames)])
+
+    def compressed(step: int) -> Cell:
+        return Cell(_as_stored(frames[step].pixels(), feature), leaf, step)
+
+    return Column(leaf, _PictureCells(leaf, len(frames), compressed))
+
+
+def absent_column(leaf: Leaf, length: int, message: str) -> Column:
+    """Has its steps, so that mods can run until one drops it."""
+    return Column(leaf, [_failing_cell(leaf, RldsModError, message)] * length)
 
 
 def derived_column(leaf: Leaf, episode_index: int, length: int) -> Column:
@@ -69,29 +97,27 @@ def derived_column(leaf: Leaf, episode_index: int, length: int) -> Column:
     return Column(leaf, np.arange(length) == (0 if leaf.path[-1] == "is_first" else length - 1))
 
 
-def _frames(clip: Clip, feature: DeclaredFeature, depth_scale: DepthScale | None) -> Iterator[np.ndarray]:
-    if depth_scale is None:
-        return clip.frames("rgb24" if feature.shape[2] == 3 else "gray")
-    return map(depth_scale.table(feature.leaf.dtype).take, clip.frames("gray12le"))
+def _embedded(feature: DeclaredFeature, files: np.ndarray, step: int) -> Cell:
+    data, leaf = files[step], feature.leaf
+    if leaf.kind == "image" and not is_tiff(data):
+        _check_size(read_header(data)[1:3], feature)
+        return Cell(data, leaf, step)
+    return _ConvertedCell(_as_stored(decode_embedded(data, feature), feature), leaf, step, original=data)
 
 
-def _images(files: np.ndarray, feature: DeclaredFeature) -> Iterator[bytes | np.ndarray]:
-    for data in files:
-        yield data if feature.leaf.kind == "image" and not is_tiff(data) else decode_embedded(data, feature)
-
-
-def _as_stored(picture: bytes | np.ndarray, feature: DeclaredFeature) -> bytes | np.ndarray:
-    """Frames are compressed as they are decoded, since a long episode's pixels would take gigabytes."""
-    height, width = read_header(picture)[1:3] if isinstance(picture, bytes) else picture.shape[:2]
-    if (height, width) != feature.shape[:2]:
-        raise DataError(
-            f"a frame is {height}x{width}, where {feature.shape[0]}x{feature.shape[1]} is declared"
-        )
-    if isinstance(picture, bytes):
-        return picture
-    pixels, leaf = np.atleast_3d(picture), feature.leaf
+def _as_stored(pixels: np.ndarray, feature: DeclaredFeature) -> bytes | np.ndarray:
+    """Compressed, since a long episode's pixels would take gigabytes."""
+    _check_size(pixels.shape[:2], feature)
     if pixels.shape != feature.shape:
         raise DataError(f"a frame has {pixels.shape[2]} channels, where {feature.shape[2]} are declared")
+    leaf = feature.leaf
     if leaf.kind != "image":
         return pixels.reshape(leaf.shape)  # type: ignore[arg-type]
     return encode_jpeg(pixels) if leaf.encoding == "jpeg" else encode_png(pixels)
+
+
+def _check_size(size: tuple[int, ...], feature: DeclaredFeature) -> None:
+    if size != feature.shape[:2]:
+        raise DataError(
+            f"a frame is {size[0]}x{size[1]}, where {feature.shape[0]}x{feature.shape[1]} is declared"
+        )

@@ -28,6 +28,8 @@ MODALITY_FILE = "meta/modality.json"
 CAMERA_PREFIX = "observation.images."
 # Pictures with such a key hold measurements or labels, which a lossy codec would falsify.
 MUST_BE_EXACT = re.compile(r"depth|mask|segment|(^|[^a-z])seg([^a-z]|$)", re.IGNORECASE)
+ANNOTATION_PREFIX = "annotation."  # GR00T's columns of indexes into the tasks.
+VECTOR_KEYS = ("action", "observation.state")  # They stay vectors even with one number.
 TASK = "task"
 # Every dataset declares these. The last three count across the whole dataset.
 GLOBAL_COLUMNS = ("episode_index", "index", "task_index")
@@ -47,6 +49,11 @@ class DeclaredFeature:
     @property
     def is_picture(self) -> bool:
         return self.dtype in ("video", "image")
+
+    @property
+    def indexes_tasks(self) -> bool:
+        """Whether it is stored as indexes into the tasks, and read as their text."""
+        return self.leaf.is_text and self.dtype != "string"
 
 
 def file_numbers(number: int) -> dict[str, int]:

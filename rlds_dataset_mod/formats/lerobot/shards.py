@@ -14,69 +14,110 @@ import xxhash
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.identity import Identity, new_id
 from rlds_dataset_mod.episodes.leaf import STRING
-from rlds_dataset_mod.episodes.store import LazyColumns
+from rlds_dataset_mod.episodes.store import ColumnStore, LazyColumns
 from rlds_dataset_mod.errors import DataError, listed
-from rlds_dataset_mod.formats.lerobot.decoding import Stored, derived_column, feature_column
+from rlds_dataset_mod.formats.lerobot import rlds_files
+from rlds_dataset_mod.formats.lerobot.decoding import Stored, absent_column, derived_column, feature_column
 from rlds_dataset_mod.formats.lerobot.features import LeafSources
-from rlds_dataset_mod.formats.lerobot.layout import POSITION_COLUMNS
+from rlds_dataset_mod.formats.lerobot.layout import POSITION_COLUMNS, DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.metadata import EpisodeEntry, read_tasks
-from rlds_dataset_mod.formats.lerobot.rlds_files import EXTRAS_INDEX, EXTRAS_LENGTH, extra_column, stored_form
 from rlds_dataset_mod.formats.lerobot.stored_file import StoredFile
 from rlds_dataset_mod.formats.lerobot.table_reading import EpisodeTable, read_values
-from rlds_dataset_mod.formats.lerobot.video_reading import Clip, VideoFile
+from rlds_dataset_mod.formats.lerobot.video_reading import CameraClip, VideoFile
 from rlds_dataset_mod.formats.source import Shard, StoredEpisode
 from rlds_dataset_mod.storage import Location
 
 _INTEGER, _REAL = np.dtype(np.int64), np.dtype(np.float64)
+_LEROBOT_TOLERANCE_SECONDS = 1e-4
+
+# By the leaf's key. A column's damage waits until it is read, so that a mod can drop the column.
+_Values = dict[str, Stored | DataError]
 
 
 class DatasetFacts(NamedTuple):
     """What all shards of a dataset have in common."""
 
+    name: str
     sources: LeafSources
     fps: float
     tasks: StoredFile
+    cameras: list[str]  # In the order of an entry's videos.
+    absent_cameras: dict[str, str]  # Those without any file, and what to tell a job that needs one.
+    match_frames: str | None
+    compresses_frames: bool = False
+
+    def needed_files(self, entry: EpisodeEntry) -> tuple[StoredFile, ...]:
+        videos = zip(self.cameras, entry.videos, strict=True)
+        present = (video.file for camera, video in videos if camera not in self.absent_cameras)
+        return (entry.data, *present, *([entry.side_row.file] if entry.side_row else []))
 
 
 class EpisodeContent(NamedTuple):
     entry: EpisodeEntry
-    # By the leaf's key. A column's damage waits until it is read, so that a mod can drop the column.
-    values: dict[str, Stored | DataError]
+    values: _Values
+    identity: Identity | None  # If meta/rlds has one for it.
+
+
+class EpisodeColumns(LazyColumns):
+    def __init__(
+        self, entry: EpisodeEntry, loaders: Mapping[str, Callable[[], Column]], sizes: Mapping[str, int]
+    ) -> None:
+        super().__init__(loaders, sizes)
+        self.entry = entry
+
+
+class _OpenFiles(NamedTuple):
+    data: EpisodeTable
+    videos: dict[str, VideoFile]
+    side_table: EpisodeTable | None
 
 
 @dataclass(frozen=True)
 class LeRobotShard(Shard):
     entries: list[EpisodeEntry] = field(compare=False, repr=False)
-    extras: StoredFile | None = field(compare=False, repr=False)
     shared: DatasetFacts = field(compare=False, repr=False)
 
     def files(self) -> Mapping[Location, int | None]:
-        return {file.location: file.size for file in files_of(self.entries[0], self.extras)}
+        first = self.entries[0]
+        files = (*self.shared.needed_files(first), *(video.file for video in first.videos))
+        return {file.location: file.size for file in files}
 
     def unusable_because(self) -> str | None:
-        causes = (file.failed_download() for file in files_of(self.entries[0], self.extras))
+        causes = (file.failed_download() for file in self.shared.needed_files(self.entries[0]))
         return "\n".join(filter(None, causes)) or None
 
     def where(self, index: int) -> str:
         return f"{super().where(index)} (episode_index {self.entries[index - self.first_index].number})"
 
+    def identify(self, stored: StoredEpisode) -> Identity:
+        if stored.content and stored.content.identity:
+            return stored.content.identity
+        entry = self.entries[stored.index - self.first_index]
+        # The checksum covers episode_index. A damaged episode has none.
+        facts = (
+            (entry.data.size, entry.length, entry.number) if stored.damage else (stored.size, stored.checksum)
+        )
+        return Identity(new_id(*facts), f"{self.shared.name}#{entry.number}")
+
     def read(self, start: int, stop: int, contents: bool = True) -> Iterator[StoredEpisode]:
         with ExitStack() as stack:
-            first = self.entries[0]
-            data = stack.enter_context(closing(EpisodeTable(first.data, "episode_index")))
-            videos = [stack.enter_context(closing(VideoFile(v[0], self.shared.fps))) for v in first.videos]
-            extras = self.extras and stack.enter_context(closing(EpisodeTable(self.extras, EXTRAS_INDEX)))
+            files = self._open(stack, is_random=False)
             for position in range(start, stop):
-                yield self._read_one(position, data, videos, extras)
+                yield self._read_one(position, files)
 
-    def column_store(self, content: EpisodeContent) -> LazyColumns:
-        sources, entry, values = self.shared.sources, content.entry, content.values
+    def read_at(self, number: int, offset: int) -> StoredEpisode:
+        with ExitStack() as stack:
+            return self._read_one(number, self._open(stack, is_random=True))
+
+    def column_store(self, content: EpisodeContent) -> EpisodeColumns:
+        shared, sources, entry, values = self.shared, self.shared.sources, content.entry, content.values
         makers: dict[str, Callable[..., Column]] = {
-            feature.leaf.key: partial(feature_column, feature, sources.depth_scales.get(feature.key))
+            feature.leaf.key: partial(feature_column, feature, shared.compresses_frames)
             for feature in sources.features
         }
-        makers |= {leaf.key: partial(extra_column, leaf) for leaf in sources.extras}
+        makers |= {leaf.key: partial(rlds_files.extra_column, leaf) for leaf in sources.extras}
         if sources.task:
             makers[sources.task.key] = partial(Column, sources.task)
 
@@ -88,16 +129,37 @@ class LeRobotShard(Shard):
         loaders = {key: partial(load, key) for key in makers}
         for leaf in sources.derived:
             loaders[leaf.key] = partial(derived_column, leaf, entry.number, entry.length)
-        return LazyColumns(loaders, {key: sum(map(len, _pieces(stored))) for key, stored in values.items()})
+        for feature in sources.features:
+            if message := shared.absent_cameras.get(feature.key):
+                loaders[feature.leaf.key] = partial(absent_column, feature.leaf, entry.length, message)
+        sizes = {key: sum(map(len, _pieces(stored))) for key, stored in values.items()}
+        return EpisodeColumns(entry, loaders, sizes)
 
-    def _read_one(
-        self, position: int, data: EpisodeTable, videos: list[VideoFile], extras: EpisodeTable | None
-    ) -> StoredEpisode:
-        entry, index = self.entries[position], self.first_index + position
+    def _open(self, stack: ExitStack, is_random: bool) -> _OpenFiles:
+        first, shared = self.entries[0], self.shared
+
+        def table(file: StoredFile, index_key: str) -> EpisodeTable:
+            return stack.enter_context(closing(EpisodeTable(file, index_key, is_random=is_random)))
+
+        return _OpenFiles(
+            table(first.data, "episode_index"),
+            {
+                camera: stack.enter_context(closing(VideoFile(video.file, reads_ahead=not is_random)))
+                for camera, video in zip(shared.cameras, first.videos, strict=True)
+                if camera not in shared.absent_cameras
+            },
+            first.side_row and table(first.side_row.file, rlds_files.EXTRAS_INDEX),
+        )
+
+    def _read_one(self, position: int, files: _OpenFiles) -> StoredEpisode:
+        entry, index, identity = self.entries[position], self.first_index + position, None
         try:
-            values = self._step_values(entry, data, videos)
-            if extras:
-                values |= self._extra_values(entry, extras)
+            values = self._step_values(entry, files)
+            if files.side_table and (row := self._side_row(entry, files.side_table, values)):
+                with files.side_table.file.parsing():
+                    for leaf in self.shared.sources.extras:
+                        values[leaf.key] = read_values(row, leaf.key, *rlds_files.stored_form(leaf))
+                identity = rlds_files.stored_identity(row)
         except DataError as damage:
             return StoredEpisode(self, index, damage=damage)
         checksum, size = xxhash.xxh3_64(str(entry.number).encode()), 0
@@ -105,33 +167,40 @@ class LeRobotShard(Shard):
             for piece in _pieces(stored):
                 checksum.update(piece)
                 size += len(piece)
-        return StoredEpisode(self, index, EpisodeContent(entry, values), size, checksum.intdigest())
+        return StoredEpisode(self, index, EpisodeContent(entry, values, identity), size, checksum.intdigest())
 
-    def _step_values(
-        self, entry: EpisodeEntry, data: EpisodeTable, videos: list[VideoFile]
-    ) -> dict[str, Stored | DataError]:
-        sources, table = self.shared.sources, data.rows(entry.number, entry.length)
-        values: dict[str, Stored | DataError] = {}
-        with data.file.parsing():
+    def _step_values(self, entry: EpisodeEntry, files: _OpenFiles) -> _Values:
+        shared, sources = self.shared, self.shared.sources
+        table, values = files.data.rows(entry.number, entry.length), _Values()
+        with files.data.file.parsing():
             times = self._times(table)
             if sources.task:
-                values[sources.task.key] = self._tasks(table)
-        clips = dict(zip(sources.cameras, zip(videos, entry.videos, strict=True), strict=True))
+                values[sources.task.key] = self._tasks(table, "task_index")
         for feature in sources.features:
-            leaf = feature.leaf
-            if feature.dtype == "video":
-                video, (_, start, end) = clips[feature.key]
-                values[leaf.key] = video.clip(feature.key, start + times, start, end)
-                continue
-            form = (STRING, ()) if feature.dtype == "image" else (leaf.dtype, leaf.shape)
-            try:
-                values[leaf.key] = read_values(table, feature.key, *form)  # type: ignore[arg-type]
-            except DataError as damage:
-                values[leaf.key] = damage
+            if feature.key in files.videos:
+                seconds, scale = (
+                    entry.videos[shared.cameras.index(feature.key)],
+                    sources.depth_scales.get(feature.key),
+                )
+                values[feature.leaf.key] = files.videos[feature.key].clip(
+                    feature, scale, entry.number, seconds, times, shared.fps, shared.match_frames
+                )
+            elif feature.dtype != "video":
+                try:
+                    values[feature.leaf.key] = self._column(table, feature)
+                except DataError as damage:
+                    values[feature.leaf.key] = damage
         known = {*POSITION_COLUMNS, *sources.unread, *(feature.key for feature in sources.features)}
         if others := [name for name in table.column_names if name not in known]:
             warn(f"columns that meta/info.json does not declare are not carried over: {listed(others)}.")
         return values
+
+    def _column(self, table: pa.Table, feature: DeclaredFeature) -> np.ndarray:
+        if feature.dtype == "image":
+            return read_values(table, feature.key, STRING)
+        if feature.indexes_tasks:
+            return self._tasks(table, feature.key).reshape(-1, *feature.leaf.shape)  # type: ignore[arg-type]
+        return read_values(table, feature.key, feature.leaf.dtype, feature.leaf.shape)  # type: ignore[arg-type]
 
     def _times(self, table: pa.Table) -> np.ndarray:
         # GR00T's datasets have no frame_index.
@@ -139,37 +208,62 @@ class LeRobotShard(Shard):
         if order and (np.diff(read_values(table, order, _INTEGER)) <= 0).any():
             raise DataError(f"the episode's rows are not in the order of {order}")
         times = read_values(table, "timestamp", _REAL)
-        if not (np.abs(times) < 1e9).all() and self.shared.sources.cameras:
-            raise DataError("a timestamp is not a time in a video")
-        if not (np.abs(times * self.shared.fps - np.arange(len(times))) < 0.5).all():
-            warn("some timestamps are not those of evenly spaced steps, and timestamps are not carried over.")
+        even = np.arange(len(times)) / self.shared.fps
+        # A late float32 is coarser than the tolerance.
+        if not (np.abs(times - even) <= _LEROBOT_TOLERANCE_SECONDS + even * 2**-23).all():
+            warn(
+                "some timestamps are not those of evenly spaced steps from 0 s, and timestamps are not "
+                "carried over. lerobot refuses a step that is over 0.1 ms from its video frame."
+            )
         return times
 
-    def _tasks(self, table: pa.Table) -> np.ndarray:
+    def _tasks(self, table: pa.Table, key: str) -> np.ndarray:
         tasks = read_tasks(self.shared.tasks)
         try:
-            return np.array([tasks[n] for n in read_values(table, "task_index", _INTEGER).tolist()], object)
+            return np.array([tasks[n] for n in read_values(table, key, _INTEGER).tolist()], object)
         except KeyError as number:
-            raise DataError(f"its task_index {number} is not in {self.shared.tasks.location}") from None
+            raise DataError(f"its {key} {number} is not in {self.shared.tasks.location}") from None
 
-    def _extra_values(self, entry: EpisodeEntry, extras: EpisodeTable) -> dict[str, np.ndarray]:
-        row = extras.rows(entry.number, 1)
-        with extras.file.parsing():
-            if read_values(row, EXTRAS_LENGTH, _INTEGER)[0] != entry.length:
-                raise DataError("it was written for other episodes; remove its folder to read the rest")
-            return {
-                leaf.key: read_values(row, leaf.key, *stored_form(leaf))
-                for leaf in self.shared.sources.extras
-            }
+    def _side_row(self, entry: EpisodeEntry, table: EpisodeTable, values: _Values) -> pa.Table | None:
+        """Checked against the episode. One that holds no feature is passed over if it does not fit."""
+        assert entry.side_row is not None
+        features = self.shared.sources.features
+        stored = {f.key: values[f.leaf.key] for f in features if not f.is_picture and f.leaf.is_numeric}
+        try:
+            numbers = {}
+            for key in rlds_files.checked_keys(stored):
+                if isinstance(column := stored[key], DataError):
+                    raise column
+                numbers[key] = np.asarray(column)
+            row = table.rows(entry.side_row.number, 1)
+            with table.file.parsing():
+                if not rlds_files.is_row_of(row, entry.length, numbers):
+                    raise DataError("it was written for other episodes; remove its folder to read the rest")
+            return row
+        except DataError:
+            if self.shared.sources.extras:
+                raise
+        warn(f"{table.file.location} does not fit some episodes, which get new ids.")
+        return None
 
 
-def files_of(entry: EpisodeEntry, extras: StoredFile | None) -> tuple[StoredFile, ...]:
-    return (entry.data, *(video for video, _, _ in entry.videos), *([extras] if extras else []))
+@dataclass(frozen=True)
+class LostShard(Shard):
+    """Episodes that are counted in info.json, but whose rows in the table of episodes cannot be read."""
+
+    cause: str
+
+    def read(self, start: int, stop: int, contents: bool = True) -> Iterator[StoredEpisode]:
+        for position in range(start, stop):
+            yield StoredEpisode(self, self.first_index + position, damage=DataError(self.cause))
+
+    def column_store(self, content: None) -> ColumnStore:
+        raise DataError(self.cause)
 
 
 def _pieces(stored: Stored | DataError) -> list[bytes]:
-    if isinstance(stored, Clip):
-        return [data for data, _ in stored.packets] + [np.array(stored.wanted, "<i8").tobytes()]
+    if isinstance(stored, CameraClip):
+        return [*stored.contents, np.array(stored.times, "<i8").tobytes()]
     if isinstance(stored, DataError):
         return []
     return list(stored.flat) if stored.dtype == STRING else [stored.tobytes()]

@@ -7,45 +7,87 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from rlds_dataset_mod.console import counted
-from rlds_dataset_mod.episodes.leaf import STRING, Json
+from rlds_dataset_mod.episodes.leaf import Json
+from rlds_dataset_mod.episodes.meaning import with_stored_meaning
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import DataError, listed
+from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.lerobot import INFO_FILE, layout
-from rlds_dataset_mod.formats.lerobot.features import plan_leaves
+from rlds_dataset_mod.formats.lerobot.features import LeafSources, plan_leaves
 from rlds_dataset_mod.formats.lerobot.metadata import EpisodeEntry, Metadata, describing, read_tasks
-from rlds_dataset_mod.formats.lerobot.pictures import EmbeddedForm, describe_embedded
-from rlds_dataset_mod.formats.lerobot.rlds_files import EXTRAS_PATH, RLDS_FOLDER, Origin, read_origin
-from rlds_dataset_mod.formats.lerobot.shards import DatasetFacts, LeRobotShard, files_of
+from rlds_dataset_mod.formats.lerobot.rlds_files import RLDS_FOLDER, Origin, read_origin
+from rlds_dataset_mod.formats.lerobot.shards import DatasetFacts, LeRobotShard, LostShard
+from rlds_dataset_mod.formats.lerobot.side_rows import SideRowFinder
 from rlds_dataset_mod.formats.lerobot.stored_file import StoredFile
-from rlds_dataset_mod.formats.lerobot.table_reading import EpisodeTable, read_values
+from rlds_dataset_mod.formats.lerobot.stored_forms import FirstEpisodes
+from rlds_dataset_mod.formats.options import RLDS, FormatOptions
 from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, file_checksum, read_provenance
 from rlds_dataset_mod.formats.source import DatasetName, Shard, Source
 from rlds_dataset_mod.formats.tfds.folder import VERSION
-from rlds_dataset_mod.storage import Location
-from rlds_dataset_mod.storage.json_files import digest
+from rlds_dataset_mod.storage import Entry, Location
+from rlds_dataset_mod.storage.json_files import digest, read_json
 
 _MAX_EPISODES_IN_SHARD = 256  # Each task carries the entries of its shards.
 _MAX_SIDE_FILE_BYTES = 256 << 20
-_EPISODES_TO_TRY = 8
 _KNOWN_META = re.compile(
     r"\..*|rlds|info\.json|stats\.json|(episodes|episodes_stats|tasks)(\.jsonl|\.parquet)?"
 )
+# lerobot leaves the frames that it has already encoded in images/.
+_KNOWN_AT_TOP = ("meta", "data", "videos", "images", PROVENANCE_FILE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LeRobotSource(Source):
+    READ_FLAGS = ("match_frames",)
+
+    version: str
     declared: Json  # meta/info.json.
-    stored_keys: dict[str, str]  # The LeRobot key of each feature.
-    task_key: str | None  # That of the feature which holds the tasks.
+    shared: DatasetFacts
+    episode_columns: list[str]  # The unusual ones in the table of episodes.
+    # Each with whether it is worth copying.
     other_files: dict[str, bool]
+    meta_files: dict[str, bool]
+
+    @property
+    def stored_keys(self) -> dict[str, str]:
+        """The LeRobot key of each feature."""
+        return {feature.leaf.key: feature.key for feature in self.shared.sources.features}
+
+    @property
+    def task_key(self) -> str | None:
+        """That of the feature which holds the tasks."""
+        return self.shared.sources.task.key if self.shared.sources.task else None
+
+    @property
+    def derived_keys(self) -> list[str]:
+        """Those of the features that are not stored, but follow from the rows' places."""
+        return [leaf.key for leaf in self.shared.sources.derived]
+
+    @property
+    def annotation_keys(self) -> list[str]:
+        return [feature.leaf.key for feature in self.shared.sources.features if feature.indexes_tasks]
 
     def identity(self) -> Json:
         features = {key: leaf.describe() for key, leaf in self.schema.leaves.items()}
-        return {"name": self.name.name, "metadata": digest([self.declared, features])}
+        settings = {
+            "frames": self.shared.cameras and not self.shared.compresses_frames and "direct",
+            "match_frames": self.shared.match_frames,
+        }
+        identity = {"name": self.name.name, "metadata": digest([self.declared, features])}
+        return identity | {name: value for name, value in settings.items() if value}
+
+    def as_in_earlier_release(self) -> LeRobotSource:
+        """0.2.0 made an image file of each frame before any mod saw it."""
+        shared = self.shared._replace(compresses_frames=True)
+        splits = {
+            split: [
+                dataclasses.replace(s, shared=shared) if isinstance(s, LeRobotShard) else s for s in shards
+            ]
+            for split, shards in self.splits.items()
+        }
+        return dataclasses.replace(self, shared=shared, splits=splits)
 
     def side_files(self) -> dict[str, bool]:
         return self.other_files
@@ -55,94 +97,159 @@ class LeRobotSource(Source):
         return f"{self.folder} lacks these files:\n  " + listed(files, 100, "\n  ")
 
 
-def open_folder(folder: Location) -> LeRobotSource:
-    """Reads the metadata and lists the folders. Of the data, it reads one episode if that holds images."""
-    metadata, warnings = Metadata(folder), list[str]()
+def open_folder(folder: Location, options: FormatOptions | None = None) -> LeRobotSource:
+    """Reads the metadata and lists the folders. Of the data, it looks at one episode of each camera."""
+    options, notes, warnings = options or FormatOptions(), list[str](), list[str]()
+    folder = _at_version_tag(folder, notes.append)
+    metadata = Metadata(folder)
     declared, described = metadata.info, lambda: describing(folder / INFO_FILE, "a LeRobot dataset")
     with described():
         cameras = [key for key, feature in declared["features"].items() if feature["dtype"] == "video"]
     entries = metadata.episodes(cameras)
-    provenance, tasks_name = read_provenance(folder), layout.TASKS_FILES[metadata.version]
-    tasks = metadata.file(tasks_name)
-    has_tasks = any(read_tasks(tasks).values())  # Read here, so that a fault in it shows before any work.
-    exported = _still_valid(read_origin(folder), entries, warnings.append)
-    if exported and not exported[0].task and has_tasks:
-        # The export's tasks added nothing to its features, but those set since then do.
-        written = provenance["shards"].get(tasks_name, {}) if provenance else {}
-        if written.get("checksum") != file_checksum(tasks.location, tasks.size or 0):
-            exported = dataclasses.replace(exported[0], task=layout.INSTRUCTION_KEY), exported[1]
     if empty := sum(entry.length <= 0 for entry in entries):
         warnings.append(f"leaving out {counted(empty, 'episode')} without steps.")
         entries = [entry for entry in entries if entry.length > 0]
+    provenance, tasks = read_provenance(folder), metadata.file(layout.TASKS_FILES[metadata.version])
+    stored = FirstEpisodes(metadata, entries, cameras, read_tasks(tasks))
+    exported = _with_later_tasks(read_origin(folder), metadata, provenance)
     with described():
-        sources = plan_leaves(declared["features"], exported, _first_images(entries))
+        sources = plan_leaves(declared["features"], exported, stored)
+    origin = exported[0] if exported else None
+    entries = SideRowFinder(metadata, sources.features, origin, provenance, warnings.append).with_rows(
+        entries
+    )
+    if exported and origin and origin.extras and not all(entry.side_row for entry in entries):
+        warnings.append(
+            f"{RLDS_FOLDER}/ was written for other episodes, so {listed(origin.extras)} are left out."
+        )
+        origin = dataclasses.replace(origin, extras=[], task=origin.task or layout.INSTRUCTION_KEY)
+        sources = plan_leaves(declared["features"], (origin, exported[1]), stored)
+    with described():
         splits = _split(entries, declared.get("splits") or {}, warnings.append)
-    shared = DatasetFacts(sources, metadata.fps, tasks)
 
+    absent = _absent_cameras(folder, cameras, entries, warnings.append)
+    shared = DatasetFacts(folder.name, sources, metadata.fps, tasks, cameras, absent, options.match_frames)
+    maker = _ShardMaker(metadata, shared, entries)
+    shards = {split: maker.of(split, in_split) for split, in_split in splits.items()}
+    if lost := metadata.lost:
+        train = shards.setdefault("train", [])
+        place = (lost.table.location, "train", lost.episodes, sum(shard.episodes for shard in train))
+        train.append(LostShard(*place, lost.table.size, lost.table.stamp, lost.cause))
+        warnings.append(
+            f"{lost.cause}. --on_error=skip saves the {counted(len(entries), 'episode')} before it."
+        )
+
+    meta_files = {
+        f"meta/{name}": _is_worth_copying(entry)
+        for name, entry in metadata.listing("meta").items()
+        if not _KNOWN_META.fullmatch(name)
+    }
+    notes += sources.notes()
     warnings += sources.warnings
     if sources.unread:
         unread = listed(f"{key} ({kind})" for key, kind in sources.unread.items())
         warnings.append(f"features that RLDS has no type for are not carried over: {unread}.")
-    if metadata.other_columns:
-        warnings.append(f"the episodes' own {listed(sorted(metadata.other_columns))} are not carried over.")
-    others = [f"meta/{name}" for name in metadata.listing("meta") if not _KNOWN_META.fullmatch(name)]
-    if others := [name for name in others if name not in (provenance["shards"] if provenance else ())]:
-        warnings.append(f"these are not carried over: {listed(others)}.")
-    notes = sources.notes()
-    if lossy := [f.key for f in sources.features if f.dtype == "video" and f.leaf.encoding == "jpeg"]:
-        notes.append(f"The frames of {listed(lossy)} are read as JPEG images of quality 95.")
+    if options.to == RLDS:
+        if metadata.other_columns:
+            warnings.append(
+                f"the episodes' own {listed(sorted(metadata.other_columns))} are not carried over."
+            )
+        if others := [
+            name for name in meta_files if name not in (provenance["shards"] if provenance else ())
+        ]:
+            warnings.append(f"these are not carried over: {listed(others)}.")
+        if lossy := [f.key for f in sources.features if f.dtype == "video" and f.leaf.encoding == "jpeg"]:
+            notes.append(f"In RLDS, the frames of {listed(lossy)} are JPEG images of quality 95.")
 
-    schema = sources.schema(exported[1] if exported else None)
-    flipped = set(provenance["flipped_channels"] if provenance else ()) & schema.leaves.keys()
-    name, info = _name_and_info(folder, declared, exported[0] if exported else None)
-    shards = _ShardMaker(metadata, shared, entries)
+    name, info = _name_and_info(folder, declared, origin)
     return LeRobotSource(
         folder=folder,
         name=name,
-        schema=schema.replace(*(schema.leaves[key].replace(channels_flipped=True) for key in flipped)),
-        splits={split: shards.of(split, in_split) for split, in_split in splits.items()},
+        schema=_with_meaning(sources, exported[1] if exported else None, metadata, provenance),
+        splits=shards,
         info=info,
         provenance=provenance,
         fps=metadata.fps,
+        written_as="lerobot" if metadata.version == layout.V3 else "lerobot-v2.1",
         notes=notes,
         warnings=warnings,
+        version=metadata.version,
         declared=declared,
-        stored_keys={feature.leaf.key: feature.key for feature in sources.features},
-        task_key=sources.task.key if sources.task else None,
+        shared=shared,
+        episode_columns=sorted(metadata.other_columns),
         other_files={
-            file: not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
+            file: _is_worth_copying(entry)
             for file, entry in metadata.listing("").items()
-            # lerobot leaves the frames that it has already encoded in images/.
-            if not file.startswith(".") and file not in ("meta", "data", "videos", "images", PROVENANCE_FILE)
+            if not file.startswith(".") and file not in _KNOWN_AT_TOP
         },
+        meta_files=meta_files,
     )
 
 
-def _still_valid(
-    exported: tuple[Origin, Schema] | None, entries: Sequence[EpisodeEntry], warn: Callable[[str], None]
+def _at_version_tag(folder: Location, say: Callable[[str], None]) -> Location:
+    """On the Hub, lerobot reads the tag that is named after the format's version, and not `main`."""
+    if not folder.is_remote:
+        return folder
+    from rlds_dataset_mod.storage.hub import HubLocation
+
+    if not isinstance(folder, HubLocation) or not folder.is_repository_without_revision:
+        return folder
+    tag = str(read_json(folder / INFO_FILE).get("codebase_version"))
+    if not re.fullmatch(r"v[\d.]+", tag) or not folder.has_revision(tag):
+        return folder
+    say(f"Reading the tag {tag}, as lerobot does. Add @main to the name for the newest files.")
+    return folder.at_revision(tag)
+
+
+def _is_worth_copying(entry: Entry) -> bool:
+    return not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
+
+
+def _with_later_tasks(
+    exported: tuple[Origin, Schema] | None, metadata: Metadata, provenance: Json | None
 ) -> tuple[Origin, Schema] | None:
-    """The rows in meta/rlds no longer fit once lerobot's tools have added or removed episodes."""
-    if exported is None or not exported[0].extras:
-        return exported
-    origin, schema = exported
-    if (origin.total_episodes, origin.total_frames) == (len(entries), sum(entry.length for entry in entries)):
-        return exported
-    warn(f"{RLDS_FOLDER}/ was written for other episodes, so {listed(origin.extras)} are left out.")
-    return dataclasses.replace(origin, extras=[], task=origin.task or layout.INSTRUCTION_KEY), schema
+    """An export's tasks may add nothing to its features, but those that have been set since then do."""
+    name = layout.TASKS_FILES[metadata.version]
+    tasks = metadata.file(name)
+    if exported and not exported[0].task and any(read_tasks(tasks).values()):
+        written = provenance["shards"].get(name, {}) if provenance else {}
+        if written.get("checksum") != file_checksum(tasks.location, tasks.size or 0):
+            return dataclasses.replace(exported[0], task=layout.INSTRUCTION_KEY), exported[1]
+    return exported
 
 
-def _first_images(entries: Sequence[EpisodeEntry]) -> Callable[[str], EmbeddedForm | None]:
-    present = [entry for entry in entries if entry.data.size]
+def _absent_cameras(
+    folder: Location, cameras: list[str], entries: Sequence[EpisodeEntry], warn: Callable[[str], None]
+) -> dict[str, str]:
+    absent = {}
+    for position, camera in enumerate(cameras):
+        files = dict.fromkeys(entry.videos[position].file for entry in entries)
+        if files and all(file.size is None for file in files):
+            cure = f'--mods="drop_features({camera!r})"'
+            warn(f"{camera} has no video files, so it cannot be read; {cure} leaves it out.")
+            names = listed((file.location for file in files), 5, "\n  ")
+            absent[camera] = f"{folder} lacks these files:\n  {names}\nTo do without that camera, add {cure}."
+    return absent
 
-    def first_image(key: str) -> EmbeddedForm | None:
-        for entry in present[:: max(len(present) // _EPISODES_TO_TRY, 1)]:
-            # Whoever reads a damaged episode reports it.
-            with suppress(DataError), closing(EpisodeTable(entry.data, "episode_index")) as table:
-                first_row = table.rows(entry.number, entry.length).slice(0, 1)
-                return describe_embedded(read_values(first_row, key, STRING)[0])
-        return None
 
-    return first_image
+def _with_meaning(
+    sources: LeafSources, earlier: Schema | None, metadata: Metadata, provenance: Json | None
+) -> Schema:
+    """What info.json says comes before what the provenance does, since people and tools edit info.json."""
+    declared, provenance = sources.schema(earlier), provenance or {}
+    try:
+        schema = with_stored_meaning(declared, provenance.get("meaning"))
+    except RldsModError as error:
+        raise RldsModError(f"{metadata.folder / PROVENANCE_FILE}: {error}") from None
+    leaves = (
+        leaf.replace(
+            names=declared.leaves[key].names or leaf.names,
+            channels_flipped=key in provenance.get("flipped_channels", ()),
+        )
+        for key, leaf in schema.leaves.items()
+    )
+    robot = metadata.info.get("robot_type")
+    return schema.replace(*leaves).with_meaning(fps=metadata.fps, robot=str(robot) if robot else None)
 
 
 def _split(
@@ -181,7 +288,7 @@ class _ShardMaker:
         self._metadata, self._shared = metadata, shared
         self._frames_in_file = Counter[StoredFile]()
         for entry in entries:
-            for file in files_of(entry, self._extras(entry)):
+            for file in shared.needed_files(entry):
                 self._frames_in_file[file] += entry.length
         self._tables = [*metadata.tables, shared.tasks]
         self._tables_stamp = digest([file[1:] for file in self._tables])
@@ -189,7 +296,7 @@ class _ShardMaker:
     def of(self, split: str, entries: Sequence[EpisodeEntry]) -> list[Shard]:
         shards: list[Shard] = []
         first_index = 0
-        for files, run in itertools.groupby(entries, lambda entry: files_of(entry, self._extras(entry))):
+        for files, run in itertools.groupby(entries, self._shared.needed_files):
             has_stamps = all(file.stamp for file in (*files, self._shared.tasks))
             stamp = digest([self._tables_stamp, *(file[1:] for file in files)]) if has_stamps else ""
             bytes_a_frame = sum((file.size or 0) / self._frames_in_file[file] for file in files)
@@ -197,11 +304,6 @@ class _ShardMaker:
             while group := list(itertools.islice(run, _MAX_EPISODES_IN_SHARD)):
                 size = round(bytes_a_frame * sum(entry.length for entry in group)) if is_whole else None
                 place = (files[0].location, split, len(group), first_index)
-                shards.append(LeRobotShard(*place, size, stamp, group, self._extras(group[0]), self._shared))
+                shards.append(LeRobotShard(*place, size, stamp, group, self._shared))
                 first_index += len(group)
         return shards
-
-    def _extras(self, entry: EpisodeEntry) -> StoredFile | None:
-        if not self._shared.sources.extras:
-            return None
-        return self._metadata.file(EXTRAS_PATH.format(**layout.file_numbers(entry.number)))

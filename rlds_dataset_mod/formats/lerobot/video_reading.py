@@ -1,161 +1,183 @@
-"""Finds an episode's frames in a video without decoding any, and decodes them when they are needed."""
+"""Finds an episode's frames in a video without decoding any."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from rlds_dataset_mod.console import warn
-from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import DataError, RldsModError
+from rlds_dataset_mod.formats.lerobot.layout import DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.stored_file import OpenFile, StoredFile
+from rlds_dataset_mod.images.video import PACKET, Clip, DepthScale, VideoStream, packet_checksum, stored_bits
 
 # Times in the tables are rounded, and some writers let them drift, so the nearest frame is the one meant.
 _TOLERANCE_IN_FRAMES = 0.45
-_MAX_DEPTH_CODE = 4095
 
 
-class DepthScale(NamedTuple):
-    """How a depth video's 12-bit values stand for metres."""
-
-    least: float
-    most: float
-    shift: float
-    is_logarithmic: bool
-
-    @classmethod
-    def from_info(cls, info: Json) -> DepthScale:
-        """With lerobot's defaults for what a feature's `info` leaves out."""
-        numbers = {"video.depth_min": 0.01, "video.depth_max": 10, "video.shift": 3.5}
-        least, most, shift = (float(info.get(key, default)) for key, default in numbers.items())
-        return cls(least, most, shift, bool(info.get("video.use_log", True)))
-
-    def table(self, dtype: np.dtype) -> np.ndarray:
-        """The depth for each value: whole millimetres for an integer type, and otherwise metres."""
-        spaced = np.geomspace if self.is_logarithmic else np.linspace
-        metres = spaced(self.least + self.shift, self.most + self.shift, _MAX_DEPTH_CODE + 1) - self.shift
-        return (metres if dtype.kind == "f" else np.rint(metres * 1000).clip(0, 65535)).astype(dtype)
+class VideoForm(NamedTuple):
+    height: int
+    width: int
+    bits: int
+    is_grey: bool
 
 
-@dataclass(frozen=True)
-class Clip:
-    """The packets that an episode's frames need, from the keyframe before the first."""
+class VideoRange(NamedTuple):
+    """The seconds of a file that belong to one episode."""
 
-    file: str
-    decoder: str
-    extradata: bytes | None
-    packets: list[tuple[bytes, int]]  # Each with its presentation time.
-    wanted: list[int]  # The presentation time of each step's frame, rising.
-
-    def frames(self, pixel_format: str) -> Iterator[np.ndarray]:
-        decoder: Any = av.CodecContext.create(self.decoder, "r")
-        # Otherwise the decoder paints over damage.
-        decoder.options = {"err_detect": "crccheck+explode"}
-        decoder.extradata, decoder.thread_count = self.extradata, 1
-        converter, step = VideoReformatter(), 0
-        try:
-            for packet in self._packets():
-                for frame in decoder.decode(packet):
-                    if step < len(self.wanted) and frame.pts == self.wanted[step] and not frame.is_corrupt:
-                        yield _pixels(_converted(frame, pixel_format, converter))
-                        step += 1
-        except MemoryError:
-            raise
-        except av.FFmpegError as error:
-            raise DataError(f"{self.file} is corrupt near step {step} ({error.strerror})") from None
-        if step < len(self.wanted):
-            raise DataError(f"{self.file} is corrupt: the frame of step {step} cannot be decoded")
-
-    def _packets(self) -> Iterator[av.Packet | None]:
-        for data, time in self.packets:
-            packet = av.Packet(len(data))  # FFmpeg's own buffer has the padding that decoders read into.
-            packet.update(data)
-            packet.pts = time
-            yield packet
-        yield None
+    file: StoredFile
+    start: float
+    end: float
 
 
-def _converted(frame: av.VideoFrame, pixel_format: str, converter: VideoReformatter) -> av.VideoFrame:
-    if frame.format.name == pixel_format:
-        return frame
-    # PyAV 15 heeds a frame's range only if it is passed, and its matrix only if the output's differs.
-    # RGB has no matrix, so one is named that no video uses.
-    return converter.reformat(
-        frame,
-        format=pixel_format,
-        src_color_range=frame.color_range,
-        dst_color_range=ColorRange.JPEG,
-        dst_colorspace=Colorspace.FCC,
-    )
+class Packets(NamedTuple):
+    rows: np.ndarray
+    data: dict[int, bytes]  # By offset.
 
 
-def _pixels(frame: av.VideoFrame) -> np.ndarray:
-    if frame.format.name != "gray12le":
-        return frame.to_ndarray()
-    # PyAV 14 makes no array of this format.
-    return np.frombuffer(bytes(frame.planes[0]), "<u2").reshape(frame.height, -1)[:, : frame.width]
+class CameraClip(Clip):
+    """One camera in one episode, with its packets in memory. `times` has that of each step's frame."""
+
+    def __init__(
+        self,
+        stream: VideoStream,
+        packets: Packets,
+        times: list[int],
+        file: StoredFile,
+        camera: str,
+        episode_index: int,
+    ) -> None:
+        super().__init__(stream, packets.rows, lambda offset, size: packets.data[offset])
+        self.times, self.file, self.camera, self.episode_index = times, file, camera, episode_index
+        self.contents = list(packets.data.values())
 
 
 class VideoFile:
-    def __init__(self, file: StoredFile, fps: float) -> None:
-        self._file, self._fps = OpenFile(file, reads_ahead=True), fps
-        self._container: Any = None
+    def __init__(self, file: StoredFile, reads_ahead: bool = False) -> None:
+        self._stored, self._file = file, OpenFile(file, reads_ahead)
+        self._container: av.container.InputContainer | None = None
 
     def close(self) -> None:
         if self._container is not None:
             self._container.close()
         self._file.close()
 
-    def clip(self, camera: str, times: np.ndarray, start: float, end: float) -> Clip:
-        """The frames at `times`, of an episode that lasts from second `start` to `end` of the file."""
+    @cached_property
+    def stream(self) -> av.VideoStream:
         with self._file.parsing():
             # The format is named, since FFmpeg would follow a playlist to other files and hosts.
-            self._container = self._container or av.open(self._file, format="mp4", metadata_errors="ignore")
+            self._container = self._container or av.open(self._file, "r", "mp4", metadata_errors="ignore")
             if not self._container.streams.video:
                 raise DataError("it holds no video")
-            stream = self._container.streams.video[0]
-            if stream.codec_context is None:
-                raise RldsModError(f"{self._file.location}: this build of PyAV has no decoder for its codec.")
-            tolerance = _TOLERANCE_IN_FRAMES / max(self._fps, float(stream.average_rate or 0))
-            packets = self._packets(
-                stream, times[0] + tolerance, max(end, times[-1] + 2 * tolerance) - tolerance
-            )
-            stamps = np.sort([time for _, time in packets] or [0])
-            seconds = stamps * float(stream.time_base) if packets else np.array([math.inf])
-            nearest = np.minimum(np.searchsorted(seconds, times - tolerance), len(seconds) - 1)
-            present = int(((start - tolerance <= seconds) & (seconds < end - tolerance)).sum())
-            is_found = (np.abs(seconds[nearest] - times) <= tolerance) & (times < end - tolerance)
-            is_found[1:] &= np.diff(nearest) > 0
-            if not is_found.all():
-                step = int(is_found.argmin())
-                raise DataError(
-                    f"it has no frame for step {step}, at {times[step]:.3f} s "
-                    f"(it holds {present} frames of this episode, and the table has {len(times)} rows)"
-                )
-        if present > len(times):
-            warn(f"videos of {camera} hold frames that no row of the tables refers to; those are left out.")
-        context = stream.codec_context
-        return Clip(
-            str(self._file.location), context.name, context.extradata, packets, stamps[nearest].tolist()
-        )
+        stream = self._container.streams.video[0]
+        if stream.codec_context is None:
+            raise RldsModError(f"{self._file.location}: this build of PyAV has no decoder for its codec.")
+        return stream
 
-    def _packets(self, stream: Any, first: float, last: float) -> list[tuple[bytes, int]]:
+    def form(self) -> VideoForm | None:
+        context = self.stream.codec_context
+        if not (pixels := context.format):
+            return None
+        return VideoForm(context.height, context.width, stored_bits(pixels), len(pixels.components) < 3)
+
+    def clip(
+        self,
+        camera: DeclaredFeature,
+        depth_scale: DepthScale | None,
+        episode_index: int,
+        seconds: VideoRange,
+        timestamps: np.ndarray,
+        fps: float,
+        match: str | None,
+    ) -> CameraClip:
+        """A frame for each of an episode's `timestamps`. `match` is the flag --match_frames."""
+        stream = self.stream
+        tolerance = _TOLERANCE_IN_FRAMES / max(fps, float(stream.average_rate or 0))
+        with self._file.parsing():
+            packets, times = self._matched(camera.key, seconds, timestamps, tolerance, match)
+        context = stream.codec_context
+        described = VideoStream(
+            file=str(self._file.location),
+            codec=context.codec.canonical_name,
+            decoder=context.name,
+            extradata=context.extradata or b"",
+            time_base=self._time_base,
+            pixel_format=context.pix_fmt or "",
+            shape=camera.shape,
+            dtype=camera.leaf.dtype.name,
+            depth_scale=depth_scale,
+        )
+        return CameraClip(described, packets, times.tolist(), self._stored, camera.key, episode_index)
+
+    @cached_property
+    def _time_base(self) -> Fraction:
+        unit = self.stream.time_base
+        assert unit is not None
+        return Fraction(unit.numerator, unit.denominator)
+
+    def _matched(
+        self, camera: str, seconds: VideoRange, timestamps: np.ndarray, tolerance: float, match: str | None
+    ) -> tuple[Packets, np.ndarray]:
+        unit, rows = float(self._time_base), len(timestamps)
+        start, end, wanted = seconds.start - tolerance, seconds.end - tolerance, seconds.start + timestamps
+
+        def in_episode(packets: Packets) -> np.ndarray:
+            times = np.sort(packets.rows["time"])
+            return times[(start <= times * unit) & (times * unit < end)]
+
+        is_found = np.abs(timestamps) < 1e9
+        if match != "position" and is_found.all():
+            packets = self._packets(wanted[0] + tolerance, max(end, wanted[-1] + tolerance))
+            times = np.sort(packets.rows["time"])
+            shown = np.append(times * unit, math.inf)
+            nearest = np.searchsorted(shown, wanted - tolerance)
+            is_found = (np.abs(shown[nearest] - wanted) <= tolerance) & (wanted < end)
+            is_found[1:] &= np.diff(nearest) > 0
+            if is_found.all():
+                _warn_of_spare_frames(camera, len(in_episode(packets)), rows)
+                return packets, times[nearest]
+        packets = self._packets(seconds.start + tolerance, end)
+        times = in_episode(packets)
+        if match is None and len(times) == rows:
+            warn(
+                f"some timestamps do not fall on the frames of {camera}. There is one frame for each row, so "
+                "they are matched by position; --match_frames=time refuses such episodes."
+            )
+        elif match != "position" or len(times) < rows:
+            step = len(times) if match == "position" else int(is_found.argmin())
+            cure = "; --match_frames=position takes the frames in their order" * (len(times) >= rows)
+            raise DataError(
+                f"it has no frame for step {step}, at {wanted[step]:.3f} s "
+                f"(it holds {len(times)} frames of this episode, and the table has {rows} rows{cure})"
+            )
+        _warn_of_spare_frames(camera, len(times), rows)
+        return packets, times[:rows]
+
+    def _packets(self, first: float, last: float) -> Packets:
         """From a keyframe at or before second `first`, until all frames before `last` are there."""
-        unit, target = float(stream.time_base), first
+        stream, container, unit, target = self.stream, self._container, float(self._time_base), first
+        assert container is not None
         while True:
-            self._container.seek(max(round(target / unit), 0), stream=stream)
-            packets: list[tuple[bytes, int]] = []
-            for packet in self._container.demux(stream):
-                if packet.pts is None or packet.is_corrupt or packet.dts * unit >= last:
+            container.seek(max(round(target / unit), 0), stream=stream)
+            rows, contents = [], {}
+            for packet in container.demux(stream):
+                time, decode_time, offset = packet.pts, packet.dts or 0, packet.pos
+                if time is None or offset is None or packet.is_corrupt or decode_time * unit >= last:
                     break
-                packets.append((bytes(packet), packet.pts))
+                data = contents[offset] = bytes(packet)
+                timing = (time, decode_time, packet.duration or 0)
+                rows.append((offset, len(data), *timing, packet.is_keyframe, packet_checksum(data)))
             # Seeking goes by decoding times, which run ahead where frames are stored out of order.
-            if not packets or packets[0][1] * unit <= first or target <= 0:
-                return packets
+            if not rows or rows[0][2] * unit <= first or target <= 0:
+                return Packets(np.array(rows, PACKET), contents)
             target -= max(first - target, 1)
+
+
+def _warn_of_spare_frames(camera: str, frames: int, rows: int) -> None:
+    if frames > rows:
+        warn(f"videos of {camera} hold frames that no row of the tables refers to; those are left out.")

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.images.video import VideoFrame
 from rlds_dataset_mod.mods.builtin.pictures import as_picture
+from rlds_dataset_mod.records.framing import Buffer
 from rlds_dataset_mod.reports.scan.findings import Finding
 from rlds_dataset_mod.reports.scan.roles import short_key
 
@@ -21,16 +25,22 @@ _LEAST_FROZEN_STEPS, _ALWAYS_FROZEN_STEPS = 8, 30
 _LEAST_STEPS = 3
 # Two files whose sizes differ by more than this share do not hold the same picture.
 _SIZE_CHANGE_OF_ONE_PICTURE = 0.03
+# A video stores a repeated frame in at most this many bytes, plus this share of a keyframe's.
+_BYTES_OF_REPEAT, _SHARE_OF_REPEAT = 64, 0.1
 # A few pixels settle most questions about a frame. A prime stride keeps them out of one column.
 _PIXEL_STRIDES = (97, 1)
 
 
 def frame_sizes(column: Column) -> np.ndarray:
-    """The bytes of each encoded frame, and zeros for frames that are stored as arrays."""
+    """The bytes of each encoded frame or packet, and zeros for frames that are stored as arrays."""
     cells = column.cells()
     if isinstance(cells[0].stored, np.ndarray):  # Each might have to be read from its file.
         return np.zeros(len(cells), np.int64)
-    return np.array([len(cell.stored) for cell in cells], np.int64)
+    return np.array([_stored_size(cell.stored) for cell in cells], np.int64)
+
+
+def _stored_size(stored: Buffer | np.ndarray | VideoFrame) -> int:
+    return int(stored.clip.packets["size"][stored.packet]) if isinstance(stored, VideoFrame) else len(stored)
 
 
 def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: bool) -> Iterator[Finding]:
@@ -46,20 +56,36 @@ def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: 
         return frame.reshape(math.prod(frame.shape[: picture.row_axis + 2]), -1) if frame.size else frame
 
     needed = min(len(cells), max(_LEAST_FROZEN_STEPS, min(len(cells) // 4, _ALWAYS_FROZEN_STEPS)))
-    # A camera that freezes usually stays so. In a video that gives similar frames, not equal bytes.
-    end = max(int(np.flatnonzero(moves).max(initial=0)), needed - 1)
-    start = end - needed + 1
-    repeats = _repeats_by_bytes(cells, sizes)
-    may_be_alike = np.ptp(sizes[start : end + 1]) <= _SIZE_CHANGE_OF_ONE_PICTURE * sizes[end]
-    is_settled = repeats[start + 1 : end + 1].all() or not may_be_alike
-    if deep or (not is_settled and _look_alike(pixels(start), pixels(end))):
+    repeats, frames = _repeats_by_bytes(cells, sizes), _video_frames(cells)
+    if frames and not deep:
+        # Compression makes a repeated frame similar, not equal. A frozen run holds two of these steps.
+        is_keyframe = np.array([frame.clip.packets["is_keyframe"][frame.packet] for frame in frames])
+        sampled = _sampled_steps(is_keyframe, max(needed // 2, 1))
+        suspects = [
+            (first, last)
+            for first, last in itertools.pairwise(sampled)
+            if _may_repeat(sizes, is_keyframe, first, last)
+        ]
+        sampled.append(int(sizes.argmax()))
+    else:
+        # A camera that freezes usually stays so. Frames that came from a video are similar, not equal.
+        end = max(int(np.flatnonzero(moves).max(initial=0)), needed - 1)
+        start = end - needed + 1
+        may_be_alike = np.ptp(sizes[start : end + 1]) <= _SIZE_CHANGE_OF_ONE_PICTURE * sizes[end]
+        suspects = [(start, end)] if may_be_alike and not repeats[start + 1 : end + 1].all() else []
+        sampled = [end, *np.flatnonzero(~repeats).tolist()]
+    if deep:
         repeats = _repeats_by_pixels(pixels, len(cells))
+        sampled = np.flatnonzero(~repeats).tolist()
     if picture.role == "mask":
         return
-    starts = np.flatnonzero(~repeats)
-    if all(_is_blank(pixels(step)) for step in [end, *starts.tolist()]):
+    if all(_is_blank(pixels(step)) for step in sampled):
         yield Finding("blank_camera", "every frame is one colour", key, 0)
         return
+    in_motion = ((first, last) for first, last in suspects if moves[first + 1 : last + 1].any())
+    if not deep and any(_look_alike(pixels(first), pixels(last)) for first, last in in_motion):
+        repeats = _repeats_by_pixels(pixels, len(cells))
+    starts = np.flatnonzero(~repeats)
     lengths = np.diff(starts, append=len(cells))
     for run in np.flatnonzero(lengths >= max(needed, _LEAST_STEPS)):
         first, length = int(starts[run]), int(lengths[run])
@@ -69,12 +95,39 @@ def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: 
             return
 
 
+def _video_frames(cells: Sequence[Cell]) -> list[VideoFrame]:
+    """Empty unless every cell is a place in a video."""
+    stored = (cell.stored for cell in cells)
+    frames = list(itertools.takewhile(lambda frame: isinstance(frame, VideoFrame), stored))
+    return cast(list[VideoFrame], frames) if len(frames) == len(cells) else []
+
+
+def _sampled_steps(is_keyframe: np.ndarray, gap: int) -> list[int]:
+    """At most `gap` apart. Keyframes where there are some, since they can be decoded alone."""
+    steps = [0]
+    while (ahead := is_keyframe[steps[-1] + 1 : steps[-1] + 1 + gap]).size:
+        steps.append(steps[-1] + 1 + int(np.flatnonzero(ahead)[-1] if ahead.any() else len(ahead) - 1))
+    return steps
+
+
+def _may_repeat(sizes: np.ndarray, is_keyframe: np.ndarray, first: int, last: int) -> bool:
+    """Whether a video's packets are as they would be if steps `first` to `last` showed one picture."""
+    steps = np.arange(first, last + 1)
+    whole, changes = sizes[steps[is_keyframe[steps]]], sizes[steps[1:][~is_keyframe[steps[1:]]]]
+    if len(changes):
+        keyframe = sizes[is_keyframe].max(initial=0)
+        return bool(np.median(changes) <= _BYTES_OF_REPEAT + _SHARE_OF_REPEAT * keyframe)
+    return bool(np.ptp(whole) <= _BYTES_OF_REPEAT + _SIZE_CHANGE_OF_ONE_PICTURE * whole[-1])
+
+
 def _repeats_by_bytes(cells: Sequence[Cell], sizes: np.ndarray) -> np.ndarray:
     """For each step, whether it stores the same frame as the step before."""
 
     @functools.lru_cache(1)
     def stored(step: int) -> bytes:
         frame = cells[step].stored
+        if isinstance(frame, VideoFrame):
+            return frame.fingerprint()
         return frame.tobytes() if isinstance(frame, np.ndarray) else bytes(frame)
 
     repeats = np.zeros(len(cells), bool)

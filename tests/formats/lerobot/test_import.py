@@ -18,8 +18,10 @@ from PIL import Image
 
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.cli.main import main
+from rlds_dataset_mod.episodes.cell import Cell
+from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.lerobot.video_reading import Clip
+from rlds_dataset_mod.images import video
 from rlds_dataset_mod.storage.local import LocalLocation
 from tests.formats.lerobot.frames import number_of, numbered_frame
 from tests.support import edit_json, read_episodes, read_examples, read_json
@@ -140,16 +142,16 @@ def test_files_that_lerobot_wrote(shared_data, convert, version):
 
 
 def test_a_video_is_decoded_once_and_only_if_it_is_needed(source, convert, monkeypatch):
-    decoded, frames = [], Clip.frames
+    decoded, data = [], video.Clip.data
     monkeypatch.setattr(
-        Clip, "frames", lambda clip, form: decoded.append(len(clip.wanted)) or frames(clip, form)
+        video.Clip, "data", lambda clip, n: decoded.append((clip.episode_index, n)) or data(clip, n)
     )
     convert(source, mods="drop_features('top')")
     assert main(["stats", str(source), "--n_workers=1"]) == 0
     assert main(["verify", str(source), "--n_workers=1"]) == 0
     assert decoded == []
     convert(source, mods="resize_and_jpeg_encode(size=16,keys='top')")
-    assert decoded == LENGTHS
+    assert len(set(decoded)) == len(decoded) >= STARTS[-1]
 
 
 def test_splits_follow_their_ranges_and_nothing_is_dropped_unsaid(source, tmp_path):
@@ -210,7 +212,8 @@ def test_damage_is_named_and_costs_only_its_episode(source, convert, capsys, kin
     assert len(read_examples(convert(source, on_error="skip"))) == 3
     capsys.readouterr()
     assert main(["verify", str(source), "--deep", "--n_workers=1"]) == 1
-    assert len(re.findall(message, "".join(capsys.readouterr()))) == 1
+    report = "".join(capsys.readouterr())
+    assert message in report and set(re.findall(r"\(episode_index (\d)\)", report)) <= {"3"}
     assert main(["inspect", str(source)]) == 0
 
 
@@ -232,7 +235,10 @@ FAULTS = {
     "no features": (edit_info(features=None), "info.json does not describe"),
     "no rate": (edit_info(fps=0), "its fps is 0"),
     "outside": (edit_info(data_path="../other.parquet"), "outside the dataset"),
-    "unknown field": (edit_info(data_path="{part}.parquet"), "info.json .* has no 'part'"),
+    "unknown field": (
+        edit_info(data_path="{part}.parquet"),
+        "info.json .* 'part' is none of v3.0's, chunk_index, file_index",
+    ),
     "bad split": (edit_info(splits={"train": "all"}), "is not a name with a range"),
 }
 
@@ -271,16 +277,6 @@ def test_a_touched_source_is_done_and_a_changed_one_is_not(source, tmp_path):
     write_table(source / "meta/tasks.parquet", {"task_index": [0, 1], "task": ["new", "odd"]})
     with pytest.raises(RldsModError, match="have changed"):
         convert_dataset(source, tmp_path / "out", n_workers=1)
-
-
-def test_metadata_of_an_export_is_not_given_to_other_episodes(robot, convert, tmp_path):
-    exported = convert(robot, "lerobot-v2.1", fps=5, video="none", splits="val")
-    file = exported / "meta/episodes.jsonl"
-    file.write_text("".join(file.read_text().splitlines(keepends=True)[1:]))
-    edit_json(exported / "meta/info.json", lambda info: info.update(total_episodes=2))
-    summary = convert_dataset(exported, tmp_path / "back", n_workers=1)
-    assert any("id, success are left out" in warning for warning in summary.warnings)
-    assert [episode.keys() for episode in read_episodes(summary.path, "val")] == [{"steps"}] * 2
 
 
 @pytest.mark.parametrize("to", ["lerobot", "lerobot-v2.1"])
@@ -357,7 +353,9 @@ def test_numbers_shaped_as_a_picture_stay_numbers_when_the_version_changes(sourc
     assert pq.read_table(files, partitioning=None)["touch"].to_pylist() == touch
 
 
-@pytest.mark.parametrize(("matrix", "is_full"), [("bt709", False), ("bt709", True), ("smpte170m", True)])
+@pytest.mark.parametrize(
+    ("matrix", "is_full"), list(itertools.product(["bt709", "smpte170m"], [False, True]))
+)
 def test_colours_follow_the_matrix_and_range_that_the_video_states(matrix, is_full):
     colour = np.array([200, 40, 60])
     weights = np.array([0.2126, 0.7152, 0.0722] if matrix == "bt709" else [0.299, 0.587, 0.114])
@@ -371,6 +369,10 @@ def test_colours_follow_the_matrix_and_range_that_the_video_states(matrix, is_fu
     encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = 32, 32, "yuv420p", Fraction(1, 30)
     encoder.options = {"qp": "1", "colorspace": matrix, "color_range": "pc" if is_full else "tv"}
     frame = av.VideoFrame.from_ndarray(planes.reshape(48, 32), "yuv420p")
-    packets = [(bytes(packet), 0) for packet in encoder.encode(frame) + encoder.encode(None)]
-    (pixels,) = Clip("video", "h264", None, packets, [0]).frames("rgb24")
-    assert np.abs(pixels - colour).max() <= 3
+    (packet,) = map(bytes, encoder.encode(frame) + encoder.encode(None))
+    rows = np.array([(0, len(packet), 0, 0, 1, True, video.packet_checksum(packet))], video.PACKET)
+    stream = video.VideoStream("video", "h264", "h264", b"", Fraction(1, 30), "yuv420p", (32, 32, 3), "uint8")
+    leaf = Leaf(("camera",), shape=stream.shape, dtype=np.dtype("uint8"), kind="image", encoding="jpeg")
+    cell = Cell(video.VideoFrame(video.Clip(stream, rows, lambda *_: packet), 0), leaf)
+    assert np.abs(cell.value() - colour).max() <= 3
+    assert np.abs(np.array(Image.open(io.BytesIO(cell.encode(leaf)[0]))) - colour).max() <= 3
