@@ -105,6 +105,17 @@ def read_matrix(episode: Episode, leaf: Leaf) -> np.ndarray:
     return np.array(as_numbers(values).reshape(len(values), width(leaf)))
 
 
+def dimensions(leaves: Sequence[Leaf]) -> list[tuple[Leaf, int]]:
+    """For each column of `joined`, its feature and its position in that."""
+    return [(leaf, position) for leaf in leaves for position in range(width(leaf))]
+
+
+def joined(episode: Episode, leaves: Sequence[Leaf]) -> np.ndarray:
+    """The vectors side by side, with a row for each step."""
+    parts = [read_matrix(episode, leaf) for leaf in leaves]
+    return np.hstack(parts, dtype=np.float64) if parts else np.empty((episode.num_steps, 0))
+
+
 def write_matrix(episode: Episode, leaf: Leaf, matrix: np.ndarray) -> None:
     values = cast(matrix, leaf).reshape(len(matrix), *(side or 0 for side in leaf.shape))
     episode.put(leaf, Column(leaf, values))

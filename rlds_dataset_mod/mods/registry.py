@@ -26,6 +26,7 @@ from rlds_dataset_mod.mods.builtin.rotation import ConvertRotation
 from rlds_dataset_mod.mods.builtin.select_episodes import SelectEpisodes
 from rlds_dataset_mod.mods.builtin.step_filters import DropIdleSteps, SubsampleSteps, TrimSteps
 from rlds_dataset_mod.mods.builtin.structure import AddEpisodeId, CompressTensors, DropFeatures, RenameFeature
+from rlds_dataset_mod.mods.builtin.trim_idle import TrimIdle
 
 TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "resize_and_jpeg_encode": ResizeAndJpegEncode,
@@ -39,6 +40,7 @@ TFDS_MOD_FUNCTIONS: dict[str, Any] = {
     "sample_episodes": SampleEpisodes,
     "add_episode_id": AddEpisodeId,
     "drop_idle_steps": DropIdleSteps,
+    "trim_idle": TrimIdle,
     "trim_steps": TrimSteps,
     "subsample_steps": SubsampleSteps,
     "drop_features": DropFeatures,

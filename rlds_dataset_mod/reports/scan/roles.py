@@ -14,7 +14,8 @@ from rlds_dataset_mod.episodes.pictures import cameras
 from rlds_dataset_mod.episodes.roles import holds_one_text, is_stated, leaves_with_role
 from rlds_dataset_mod.episodes.roles import is_series as is_series
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.episodes.vectors import read_matrix, width
+from rlds_dataset_mod.episodes.vectors import dimensions as dimensions
+from rlds_dataset_mod.episodes.vectors import joined as joined
 from rlds_dataset_mod.errors import RldsModError, listed
 
 
@@ -71,17 +72,6 @@ def _series_with_role(schema: Schema, role: Role) -> list[Leaf]:
 
 def short_key(leaf: Leaf) -> str:
     return leaf.key.removeprefix("steps/")
-
-
-def dimensions(leaves: Sequence[Leaf]) -> list[tuple[Leaf, int]]:
-    """For each column of `joined`, its feature and its position in that."""
-    return [(leaf, position) for leaf in leaves for position in range(width(leaf))]
-
-
-def joined(episode: Episode, leaves: Sequence[Leaf]) -> np.ndarray:
-    """The vectors side by side, with a row for each step."""
-    parts = [read_matrix(episode, leaf) for leaf in leaves]
-    return np.hstack(parts, dtype=np.float64) if parts else np.empty((episode.num_steps, 0))
 
 
 def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
