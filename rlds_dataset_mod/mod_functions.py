@@ -9,8 +9,8 @@ from rlds_dataset_mod.mods.builtin.episode_filters import FilterSuccess
 from rlds_dataset_mod.mods.builtin.flips import FlipImgChannels, FlipWristImgChannels
 from rlds_dataset_mod.mods.builtin.resize import ResizeAndJpegEncode
 from rlds_dataset_mod.mods.contract import TfdsModFunction
-from rlds_dataset_mod.mods.observation_features import mod_obs_features
 from rlds_dataset_mod.mods.registry import TFDS_MOD_FUNCTIONS
+from rlds_dataset_mod.mods.tensorflow.features import mod_obs_features
 
 __all__ = [
     "TFDS_MOD_FUNCTIONS",

@@ -19,9 +19,9 @@ from rlds_dataset_mod.formats.tfds.features_json import schema_files, schema_fro
 from rlds_dataset_mod.formats.tfds.folder import VERSION, default_data_dir
 from rlds_dataset_mod.formats.tfds.sink import TfdsSink
 from rlds_dataset_mod.jobs.generator_recipe import GeneratorRecipe
+from rlds_dataset_mod.mods.first_release import fingerprint_in_first_release
 from rlds_dataset_mod.mods.loading.fingerprint import (
     fingerprint,
-    fingerprint_in_first_release,
     identify,
     ignoring_changes_by_the_run,
 )

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import cast
 
-from rlds_dataset_mod.episodes.leaf import Json, Leaf, Role
+from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.episodes.roles import (
     EXCLUSIVE_ROLES,
     ROLES,
@@ -143,7 +142,7 @@ def _with_role(schema: Schema, text: str) -> list[Leaf]:
     if not (found := schema.find(key)):
         raise RldsModError(f"--roles: {schema.no_match(key)}")
     # A glob or a dict means those of its features that can have the role.
-    if not (able := [leaf for leaf in found if can_have_role(leaf, cast(Role, role))]):
+    if not (able := [leaf for leaf in found if can_have_role(leaf, role)]):
         raise RldsModError(f"--roles: {found[0].key} is {found[0].describe()}, which cannot be the {role}.")
     return [leaf.replace(role=role) for leaf in able]
 

@@ -8,15 +8,20 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rlds_dataset_mod.episodes.episode import COUNT_PREFIX, Episode
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.formats.tfds.features_json import features_from_schema, schema_from_features
 from rlds_dataset_mod.mods.context import running_mod
+from rlds_dataset_mod.mods.tensorflow.features import features_after
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+    from tensorflow_datasets.features import FeaturesDict
 
 Tally = Counter[str]
 DROPPED_EPISODES, DROPPED_STEPS = "episodes", "steps"
+TERMINAL_STEPS, REWARDED_STEPS = "terminal steps", "rewarded steps"
 
 _M = TypeVar("_M", bound="NumpyMod")
 
@@ -28,12 +33,12 @@ class TfdsModFunction(ABC):
 
     @classmethod
     @abstractmethod
-    def mod_features(cls, features: Any) -> Any:
+    def mod_features(cls, features: FeaturesDict) -> FeaturesDict:
         """Returns the tfds.features.FeaturesDict that describes this mod's output."""
 
     @classmethod
     @abstractmethod
-    def mod_dataset(cls, ds: Any) -> Any:
+    def mod_dataset(cls, ds: tf.data.Dataset) -> tf.data.Dataset:
         """Returns the tf.data.Dataset of modified episodes."""
 
 
@@ -51,14 +56,17 @@ class _ClassOrInstanceMethod:
         return method
 
 
-def _mod_features(mod: NumpyMod, features: Any) -> Any:
-    prepared = mod._prepared(schema_from_features(features))
-    for warning in prepared._warnings:
-        warnings.warn(f"{type(mod).__name__}: {warning}", stacklevel=3)
-    return features if prepared._output is prepared._input else features_from_schema(prepared._output)
+def _mod_features(mod: NumpyMod, features: FeaturesDict) -> FeaturesDict:
+    def change(schema: Schema) -> Schema:
+        prepared = mod._prepared(schema)
+        for warning in prepared._warnings:
+            warnings.warn(f"{type(mod).__name__}: {warning}", stacklevel=5)
+        return prepared._output
+
+    return features_after(change, features)
 
 
-def _mod_dataset(mod: NumpyMod, ds: Any) -> Any:
+def _mod_dataset(mod: NumpyMod, ds: tf.data.Dataset) -> tf.data.Dataset:
     from rlds_dataset_mod.mods.tensorflow.tf_data import apply_to_dataset
 
     def fit(schema: Schema) -> tuple[Schema, Callable[[Episode], bool]]:
@@ -79,11 +87,10 @@ class NumpyMod(TfdsModFunction):
 
     # False for a mod that has no use for the size of images, which spares the run a look at them.
     _depends_on_image_sizes = True
-    # Set while it finishes a job that release 0.1.0 began, which must end with the method it began with.
-    _follows_first_release = False
-    _arguments: tuple[tuple, dict[str, Any]]
+    _follows_first_release = False  # See first_release.py.
+    _arguments: tuple[tuple[object, ...], dict[str, object]]
 
-    def __new__(cls: type[_M], *args: Any, **kwargs: Any) -> _M:
+    def __new__(cls: type[_M], *args: object, **kwargs: object) -> _M:
         mod = super().__new__(cls)
         mod._arguments = (args, kwargs)
         return mod
@@ -118,7 +125,7 @@ class NumpyMod(TfdsModFunction):
         """JSON that changes when something the mod reads, other than its parameters, does."""
         return None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_set_up_copy"}
 
     def _prepared(self: _M, schema: Schema) -> _M:
@@ -198,9 +205,12 @@ def _takes_no_arguments(method: object) -> bool:
 
 
 def _own_counts(tally: Tally) -> Counter[str]:
-    return Counter(
-        {name.removeprefix(COUNT_PREFIX): n for name, n in tally.items() if name.startswith(COUNT_PREFIX)}
-    )
+    """The receipts of earlier releases hold the counts of built-in mods without the prefix."""
+    counts = Counter[str]()
+    for name, amount in tally.items():
+        if name not in (DROPPED_EPISODES, DROPPED_STEPS, TERMINAL_STEPS, REWARDED_STEPS):
+            counts[name.removeprefix(COUNT_PREFIX)] += amount
+    return counts
 
 
 def overrides(mod: object, method: str) -> bool:

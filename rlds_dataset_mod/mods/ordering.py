@@ -17,10 +17,10 @@ def filters_first(stages: Sequence[Stage]) -> list[tuple[int, Stage]]:
         place = len(order)
         while place and _commute(order[place - 1][1], stage):
             place -= 1
-        if place < len(order):
+        if place < len(order) and isinstance(stage, FastStage):
             mod = copy.copy(stage.mod)
             mod._input = mod._output = order[place][1].mod._input
-            stage = dataclasses.replace(stage, mod=mod, output=mod._output)  # type: ignore[call-arg]
+            stage = dataclasses.replace(stage, mod=mod, output=mod._output)
         order.insert(place, (position, stage))
     return order
 

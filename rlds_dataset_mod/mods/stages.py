@@ -9,19 +9,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rlds_dataset_mod.console import Console, warn
-from rlds_dataset_mod.episodes.column import FeatureMismatch
 from rlds_dataset_mod.episodes.episode import Episode
-from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.formats.tfds.features_json import features_from_schema, schema_from_features
 from rlds_dataset_mod.mods.bases import EpisodeFilter, StepFilter
 from rlds_dataset_mod.mods.context import holding, running_mod
-from rlds_dataset_mod.mods.contract import DROPPED_EPISODES, Tally, overrides
+from rlds_dataset_mod.mods.contract import DROPPED_EPISODES, NumpyMod, Tally, overrides
 from rlds_dataset_mod.mods.loading.choice import ChosenMod
 from rlds_dataset_mod.mods.loading.ownership import is_ours
 from rlds_dataset_mod.mods.loading.state import attribute_sizes, state_restored
 from rlds_dataset_mod.mods.meaning import meaning_after
+from rlds_dataset_mod.mods.tensorflow.features import schema_after
 from rlds_dataset_mod.mods.tensorflow.plan import DatasetModPlan
 
 if TYPE_CHECKING:
@@ -31,7 +29,7 @@ if TYPE_CHECKING:
 @dataclass
 class FastStage:
     chosen: ChosenMod
-    mod: Any  # A copy of the chosen mod, fitted to the schema.
+    mod: NumpyMod  # A copy of the chosen mod, fitted to the schema.
     output: Schema
 
     is_fast = True
@@ -103,7 +101,7 @@ class SlowStage:
     def forget_trace(self) -> None:
         vars(self).pop("_runner", None)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_runner"}
 
     def run(self, episode: Episode, tally: Tally) -> list[Episode]:
@@ -146,7 +144,7 @@ Stage = FastStage | SlowStage
 
 
 @contextmanager
-def _watched(stage: Stage, mod: Any) -> Iterator[None]:
+def _watched(stage: Stage, mod: object) -> Iterator[None]:
     """Warns if `mod`, a filter, changes its attributes during the block and has not said that it does."""
     if (
         mod is None
@@ -177,9 +175,9 @@ def make_stage(chosen: ChosenMod, schema: Schema, console: Console) -> Stage:
         console.warn(f"{chosen.name}: {text}")
 
     if overrides(chosen.mod, "mod_features"):
-        output = meaning_after(
-            chosen.mod, False, schema, _output_of_mod_features(chosen.mod, schema), warn_of_mod
-        )
+        with holding(running_mod, chosen.mod):
+            output = schema_after(chosen.mod.mod_features, schema)
+        output = meaning_after(chosen.mod, False, schema, output, warn_of_mod)
     else:
         prepared = chosen.mod._prepared(schema)
         prepared._label = chosen.name
@@ -198,28 +196,3 @@ def make_stage(chosen: ChosenMod, schema: Schema, console: Console) -> Stage:
         return SlowStage(
             chosen, schema, output, analyse(chosen.mod, schema, output, chosen.follows_first_release)
         )
-
-
-def _output_of_mod_features(mod: Any, schema: Schema) -> Schema:
-    with holding(running_mod, mod):
-        features = mod.mod_features(features_from_schema(schema))
-    if not isinstance(features, dict) and not hasattr(features, "save_config"):
-        raise FeatureMismatch(f"mod_features must return a FeaturesDict, not {type(features).__name__}")
-    output = schema.with_nodes(schema_from_features(features).nodes.values())
-    return output.replace(
-        *(_carried_over(schema.leaves.get(key), leaf) for key, leaf in output.leaves.items())
-    )
-
-
-def _carried_over(old: Leaf | None, new: Leaf) -> Leaf:
-    """`new`, with what features.json has no place for."""
-    if old:
-        meant = old.replace(shape=new.shape, dtype=new.dtype)
-        new = new.replace(
-            role=meant.role, role_is_guess=meant.role_is_guess, names=meant.names, alias=old.alias
-        )
-    if old is None or (old.kind, old.encoding) != (new.kind, new.encoding):
-        return new.replace(format_chosen=bool(new.encoding))
-    return new.replace(
-        format_chosen=old.format_chosen, quality=old.quality, channels_flipped=old.channels_flipped
-    )

@@ -14,9 +14,7 @@ from rlds_dataset_mod.episodes.roles import leaves_with_role
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.vectors import as_numbers, cast
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.mods.contract import DROPPED_STEPS, NumpyMod, Tally
-
-_TERMINAL_STEPS, _REWARDED_STEPS = "terminal steps", "rewarded steps"
+from rlds_dataset_mod.mods.contract import DROPPED_STEPS, REWARDED_STEPS, TERMINAL_STEPS, NumpyMod, Tally
 
 
 class StepFilter(NumpyMod):
@@ -90,7 +88,7 @@ def require_steps(schema: Schema) -> None:
 
 
 def _describe_lost(tally: Tally) -> str:
-    terminal, rewarded = tally[_TERMINAL_STEPS], tally[_REWARDED_STEPS]
+    terminal, rewarded = tally[TERMINAL_STEPS], tally[REWARDED_STEPS]
     parts = [counted(terminal, "terminal step")] * bool(terminal)
     return " and ".join(parts + [f"{counted(rewarded, 'step')} with a reward"] * bool(rewarded))
 
@@ -110,7 +108,7 @@ def _carried_rewards(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tal
             np.add.at(totals, receivers[lost], values[lost])
             columns.append(Column(leaf, cast(totals, leaf)))
             is_lost |= lost
-    tally[_REWARDED_STEPS] += int(is_lost.sum())
+    tally[REWARDED_STEPS] += int(is_lost.sum())
     return columns
 
 
@@ -124,7 +122,7 @@ def _carried_done(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tally:
             flags[-1] = 1
             columns.append(Column(leaf, cast(flags, leaf)))
             is_lost |= lost
-    tally[_TERMINAL_STEPS] += int(is_lost.sum())
+    tally[TERMINAL_STEPS] += int(is_lost.sum())
     return columns
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rlds_dataset_mod.mod_functions import TFDS_MOD_FUNCTIONS
 from rlds_dataset_mod.mods.builtin import relabel
-from rlds_dataset_mod.mods.loading.fingerprint import fingerprint_in_first_release
+from rlds_dataset_mod.mods.first_release import fingerprint_in_first_release
 from rlds_dataset_mod.storage.local import LocalLocation
 
 # Each mod's arguments, and the hash that release 0.1.0 computed.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rlds_dataset_mod.episodes.column import Column, conform
 from rlds_dataset_mod.episodes.episode import Episode
@@ -15,7 +16,7 @@ from rlds_dataset_mod.episodes.vectors import cast
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mods.bases import EpisodeMod
 
-_DTYPES = {"b": np.bool_, "i": np.int64, "f": np.float32, "U": STRING}
+_DTYPES: dict[str, DTypeLike] = {"b": np.bool_, "i": np.int64, "f": np.float32, "U": STRING}
 
 
 class AddConstant(EpisodeMod):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,7 +17,6 @@ from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.mods.bases import EpisodeFilter, require_steps
 from rlds_dataset_mod.mods.builtin.by_role import only_leaf_with_role
 from rlds_dataset_mod.mods.builtin.value_list import ValueList
-from rlds_dataset_mod.mods.contract import Tally
 from rlds_dataset_mod.mods.seeded import draw
 
 
@@ -100,7 +100,7 @@ class FilterEpisodes(_MetadataFilter):
         self._key, self._equals, self._min, self._max = key, equals, min, max
         self._invert, self._step = invert, step
 
-    def _inputs(self) -> object:
+    def external_inputs(self) -> object:
         return self._list and self._list.file_digest
 
     def prepare(self, schema: Schema) -> Schema:
@@ -121,13 +121,8 @@ class FilterEpisodes(_MetadataFilter):
                 self.warn(warning)
         return schema
 
-    def _process(self, episode: Episode, tally: Tally) -> bool:
-        if self._list:
-            self._list.note_matches(np.asarray(self._values(episode)), tally)
-        return super()._process(episode, tally)
-
-    def _final_warnings(self, tally: Tally) -> list[str]:
-        return self._list.describe_unmatched(tally) if self._list else []
+    def final_warnings(self, counts: Counter[str]) -> list[str]:
+        return self._list.describe_unmatched(counts) if self._list else []
 
     def _values(self, episode: Episode) -> np.ndarray | list[np.ndarray]:
         column = episode.column(self._leaf)
@@ -137,6 +132,8 @@ class FilterEpisodes(_MetadataFilter):
 
     def keep(self, episode: Episode) -> bool:
         values = self._values(episode)
+        if self._list:
+            self._list.count_matches(np.asarray(values), episode)
         passes = (
             self._passes(values)
             if isinstance(values, np.ndarray)

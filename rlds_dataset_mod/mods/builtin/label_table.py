@@ -33,10 +33,6 @@ class LabelTable:
         """Those that release 0.1.0 read."""
         return {value: label for value, label in self.labels.items() if value not in self.above_header}
 
-    def _fields_in_first_release(self) -> dict[str, object]:
-        """The stored identity of a user's subclass of the mod covers them."""
-        return {"labels": self.labels_below_header(), "digest": self.digest, "warnings": self.warnings}
-
 
 class _Columns(NamedTuple):
     lookup: int

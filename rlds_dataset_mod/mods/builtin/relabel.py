@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -14,21 +15,21 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.roles import USUAL_INSTRUCTION_NAMES
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
+from rlds_dataset_mod.mods.bases import EpisodeMod
 from rlds_dataset_mod.mods.builtin.by_role import only_leaf_with_role
 from rlds_dataset_mod.mods.builtin.label_table import comparable, read_label_table
-from rlds_dataset_mod.mods.contract import NumpyMod, Tally
 from rlds_dataset_mod.storage import locate
 
 _LANGUAGE_EMBEDDING = re.compile(r"(?=.*embed).*(lang|instruction|text|task)", re.IGNORECASE)
 # Spreadsheets and pandas write 7 as 007 or 7.0.
 _WHOLE_NUMBER = re.compile(r"([-+]?\d{1,20})([.,]0{1,2})?")
-# Keys of the tally. The last two are followed by the value that was looked up. Receipts store them.
+# Names of the counts. The last two are followed by the value that was looked up. Receipts store them.
 _CHANGED, _PARTLY_CHANGED, _SAME, _UNMATCHED = "matched", "partly", "same", "unmatched"
 _USED, _MISSED = "used:", "missed:"
 _EXAMPLES = 5
 
 
-class RelabelLanguage(NumpyMod):
+class RelabelLanguage(EpisodeMod):
     """Replaces instructions from a table, which has the values of `match` and the new text in `column`."""
 
     _depends_on_image_sizes = False
@@ -90,7 +91,7 @@ class RelabelLanguage(NumpyMod):
             raise RldsModError(f"{lookup.key} holds whole numbers, but {self._file} has none to look up.")
         return labels
 
-    def _process(self, episode: Episode, tally: Tally) -> bool:
+    def edit(self, episode: Episode) -> None:
         stored = np.asarray(episode.column(self._lookup).flat_values()).tolist()
         values = {
             item: comparable(item.decode(errors="replace")) if isinstance(item, bytes) else str(item)
@@ -99,10 +100,11 @@ class RelabelLanguage(NumpyMod):
         labels = {
             item: self._labels[value].encode() for item, value in values.items() if value in self._labels
         }
-        tally.update({(_USED if item in labels else _MISSED) + value for item, value in values.items()})
+        for name in {(_USED if item in labels else _MISSED) + value for item, value in values.items()}:
+            episode.count(name)
         if not labels:
-            tally[_UNMATCHED] += 1
-            return True
+            episode.count(_UNMATCHED)
+            return
         texts = np.array(episode.column(self._target).flat_values())
         if not self._lookup.per_step:
             stored *= len(texts)
@@ -112,30 +114,29 @@ class RelabelLanguage(NumpyMod):
             )
         new_texts = [labels.get(item, old) for item, old in zip(stored, texts, strict=True)]
         changes = sum(new != old for new, old in zip(new_texts, texts, strict=True))
-        tally[_SAME if not changes else _CHANGED if changes == len(texts) else _PARTLY_CHANGED] += 1
+        episode.count(_SAME if not changes else _CHANGED if changes == len(texts) else _PARTLY_CHANGED)
         texts[:] = new_texts
         episode.put(self._target, Column(self._target, texts))
-        return True
 
-    def _final_warnings(self, tally: Tally) -> list[str]:
-        if tally[_CHANGED] or tally[_PARTLY_CHANGED]:
+    def final_warnings(self, counts: Counter[str]) -> list[str]:
+        if counts[_CHANGED] or counts[_PARTLY_CHANGED]:
             return []
-        cause = "the labels are the old texts; see column=" if tally[_SAME] else "no row matched; see match="
+        cause = "the labels are the old texts; see column=" if counts[_SAME] else "no row matched; see match="
         return [f"no instruction changed, because {cause}"]
 
-    def _report(self, tally: Tally) -> list[str]:
-        partly = tally[_PARTLY_CHANGED]
+    def final_report(self, counts: Counter[str]) -> list[str]:
+        partly = counts[_PARTLY_CHANGED]
         lines = [
-            f"relabelled {counted(tally[_CHANGED] + partly, 'episode')}"
+            f"relabelled {counted(counts[_CHANGED] + partly, 'episode')}"
             + f" ({partly:,} of them on some steps only)" * bool(partly)
-            + f"; {tally[_SAME]:,} had the new text already" * bool(tally[_SAME])
-            + f"; {tally[_UNMATCHED]:,} matched no row and kept their text" * bool(tally[_UNMATCHED])
+            + f"; {counts[_SAME]:,} had the new text already" * bool(counts[_SAME])
+            + f"; {counts[_UNMATCHED]:,} matched no row and kept their text" * bool(counts[_UNMATCHED])
         ]
         if missed := [
-            name.removeprefix(_MISSED) for name, _ in tally.most_common() if name.startswith(_MISSED)
+            name.removeprefix(_MISSED) for name, _ in counts.most_common() if name.startswith(_MISSED)
         ]:
             lines.append(f"no row for {self._lookup.key} {listed(map(repr, missed), _EXAMPLES)}")
-        if unused := [value for value in self._labels if not tally[_USED + value]]:
+        if unused := [value for value in self._labels if not counts[_USED + value]]:
             lines.append(
                 f"{counted(len(unused), 'unused row')} in {self._file.name}: "
                 f"{listed(map(repr, unused), _EXAMPLES)}"

@@ -15,6 +15,8 @@ from rlds_dataset_mod.episodes.vectors import joined, require_vector
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.mods.bases import Keys, StepFilter, as_patterns
 
+_MOST_STEPS_OF_LAG = 10
+
 
 class TrimIdle(StepFilter):
     """Drops the still steps at the start and the end of each episode, but for `margin` of them at each."""
@@ -74,16 +76,26 @@ class TrimIdle(StepFilter):
         if self._named:
             return waiting_steps([joined(episode, [leaf]) for leaf in self._named], self._tolerance)
         actions, states = joined(episode, self._actions), joined(episode, self._states)
-        return idle_steps(self._actions, actions, states, self._tolerance)
+        idle = idle_steps(self._actions, actions, states, self._tolerance)
+        held = waiting_steps([actions], self._tolerance)
+        # As when a follower arm jumps to the leader's pose. Only the user knows if that is part of the task.
+        if self._states and np.argmin(held) > np.argmin(idle) + _MOST_STEPS_OF_LAG:
+            episode.count("held")
+        return idle
 
     def final_report(self, counts: Counter[str]) -> list[str]:
-        early, late = counts["early"], counts["late"]
-        if not early + late:
-            return []
-        share = (early + late) / counts["seen"]
-        return [
-            f"{counted(early, 'step')} at the starts and {late:,} at the ends, {share:.0%} of those it saw"
-        ]
+        early, late, lines = counts["early"], counts["late"], []
+        if early + late:
+            share = (early + late) / counts["seen"]
+            lines.append(
+                f"{counted(early, 'step')} at the starts and {late:,} at the ends, {share:.0%} in all"
+            )
+        if counts["held"]:
+            lines.append(
+                f"it kept the start of {counted(counts['held'], 'episode')} in which the state moves while "
+                f'the action is held. To trim those too, give keys="{self._actions[0].path[1]}".'
+            )
+        return lines
 
     def final_warnings(self, counts: Counter[str]) -> list[str]:
         still = counts["still"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rlds_dataset_mod.errors import RldsModError
 
@@ -32,7 +32,7 @@ def split_calls(text: str) -> list[Call]:
     return calls
 
 
-def parse_arguments(call: Call) -> tuple[list[Any], dict[str, Any]]:
+def parse_arguments(call: Call) -> tuple[list[object], dict[str, object]]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # A regular expression's "\d" is no mistake here.
@@ -49,7 +49,7 @@ def parse_arguments(call: Call) -> tuple[list[Any], dict[str, Any]]:
     return [_literal(value) for value in node.args], {str(k.arg): _literal(k.value) for k in node.keywords}
 
 
-def _literal(node: ast.expr) -> Any:
+def _literal(node: ast.expr) -> object:
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import itertools
 import json
@@ -14,21 +13,21 @@ from typing import Any
 
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
+from rlds_dataset_mod.mods import first_release
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.contract import NumpyMod, overrides
 from rlds_dataset_mod.mods.loading.calls import Call, parse_arguments, split_calls
 from rlds_dataset_mod.mods.loading.fingerprint import (
     Fingerprint,
     fingerprint,
-    fingerprint_in_first_release,
     identify,
 )
-from rlds_dataset_mod.mods.loading.ownership import is_in_package, is_ours, module_of
+from rlds_dataset_mod.mods.loading.ownership import is_ours
 from rlds_dataset_mod.mods.loading.signatures import bind_arguments, describe_signature, signature_of
 from rlds_dataset_mod.mods.loading.table import mod_table
 
 # Text as for --mods, or a list of such texts, mod classes and mod instances.
-Mods = str | Sequence[Any]
+Mods = str | Sequence[object]
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,13 @@ class ChosenMod:
     name: str
     mod: Any
     arguments: Json
-    # Set to finish a job that release 0.1.0 began, in the way that it began.
-    follows_first_release: bool = False
+    follows_first_release: bool = False  # See mods/first_release.py.
 
     @property
     def is_fast(self) -> bool:
         return not (overrides(self.mod, "mod_features") or overrides(self.mod, "mod_dataset"))
 
-    def parameters(self, with_defaults: bool, hash_of: Callable[[Any], str] = fingerprint) -> Json:
+    def parameters(self, with_defaults: bool, hash_of: Callable[[object], str] = fingerprint) -> Json:
         declared = signature_of(type(self.mod)).parameters
         defaults = {
             name: _as_json(p.default, hash_of) for name, p in declared.items() if p.default is not p.empty
@@ -62,10 +60,10 @@ class ChosenMod:
         recognises the job.
         """
         code = self.code
-        identity = self._identity(code.text if code else None, lambda value: self._identify(value).text)
+        identity = self.identity_with(code.text if code else None, lambda value: self._identify(value).text)
         extras = {
             "method": self.mod._method() if isinstance(self.mod, NumpyMod) else None,
-            "inputs": _as_json(self._inputs(), fingerprint),
+            "inputs": _as_json(self.inputs(), fingerprint),
         }
         return identity | {key: value for key, value in extras.items() if value is not None}
 
@@ -75,20 +73,12 @@ class ChosenMod:
         return None if is_ours(type(self.mod)) and self.is_fast else self._identify(self.mod)
 
     def as_in_first_release(self) -> ChosenMod:
-        mod = copy.copy(self.mod)
-        if isinstance(mod, NumpyMod):
-            mod._follows_first_release = True
-        return ChosenMod(self.name, mod, self.arguments, follows_first_release=True)
+        return first_release.as_in_first_release(self)
 
     def identity_in_first_release(self) -> Json:
-        """What release 0.1.0 stored for this mod."""
-        was_built_in = is_in_package(module_of(type(self.mod))) and self.is_fast
-        code = None if was_built_in else fingerprint_in_first_release(self.mod)
-        identity = self._identity(code, fingerprint_in_first_release)
-        inputs = self._inputs() if isinstance(self.mod, NumpyMod) else None
-        return identity if inputs is None else identity | {"inputs": inputs}
+        return first_release.identity_in_first_release(self)
 
-    def _identity(self, code: str | None, hash_of: Callable[[Any], str]) -> Json:
+    def identity_with(self, code: str | None, hash_of: Callable[[object], str]) -> Json:
         identity: Json = {"name": self.name, "parameters": self.parameters(False, hash_of)}
         if code is not None:
             return identity | {"code": code}
@@ -97,10 +87,10 @@ class ChosenMod:
         }
         return identity | {"class": type(self.mod).__name__, **_as_json(settings, hash_of)}
 
-    def _identify(self, value: Any) -> Fingerprint:
-        return identify(value, trusts_unidentified=self._inputs() is not None)
+    def _identify(self, value: object) -> Fingerprint:
+        return identify(value, trusts_unidentified=self.inputs() is not None)
 
-    def _inputs(self) -> object:
+    def inputs(self) -> object:
         hook = "_inputs" if isinstance(self.mod, NumpyMod) else "external_inputs"
         with blame(f"mod {self.name}"):
             return getattr(self.mod, hook, lambda: None)()
@@ -112,7 +102,7 @@ def choose_mods(mods: Mods | None) -> list[ChosenMod]:
     # Texts are joined first, because a list flag cuts a call apart at the commas between its parameters.
     for is_text, group in itertools.groupby(items, key=lambda item: isinstance(item, str)):
         run = list(group)
-        chosen += map(_from_call, split_calls(",".join(run))) if is_text else map(_from_object, run)
+        chosen += map(_from_call, split_calls(",".join(map(str, run)))) if is_text else map(_from_object, run)
     return chosen
 
 
@@ -157,7 +147,7 @@ def _instantiate(call: Call, mod_class: type) -> ChosenMod:
     raise _wrong_parameters(call.name, mod_class, out_of_range)
 
 
-def _require_contract(name: str, mod: Any) -> None:
+def _require_contract(name: str, mod: object) -> None:
     missing = [method for method in ("mod_features", "mod_dataset") if not hasattr(mod, method)]
     if missing := missing or sorted(getattr(mod, "__abstractmethods__", ())):
         raise RldsModError(f"mod {name} does not define {listed(missing)}.")
@@ -167,7 +157,7 @@ def _wrong_parameters(name: str, mod_class: type, error: Exception) -> RldsModEr
     return RldsModError(f"mod {name}: {error}.\nIts signature is {describe_signature(name, mod_class)}")
 
 
-def _as_json(value: Any, hash_of: Callable[[Any], str]) -> Any:
+def _as_json(value: object, hash_of: Callable[[object], str]) -> Any:
     def stand_in(other: Any) -> Any:
         if isinstance(other, os.PathLike):
             return os.fspath(other)

@@ -17,11 +17,11 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rlds_dataset_mod.mods.loading.ownership import is_in_package, is_library, is_ours, module_of
+from rlds_dataset_mod.mods.loading.ownership import is_library, is_ours, module_of
 from rlds_dataset_mod.mods.loading.reach import PLAIN, UNSHARED, Reach, closure_of
 
 # Objects of these modules steer how work is done, and hold nothing that decides its result.
@@ -63,18 +63,13 @@ _taken: ContextVar[list[tuple[Callable[[], Fingerprint], Fingerprint]] | None] =
 )
 
 
-def identify(value: Any, trusts_unidentified: bool = False) -> Fingerprint:
+def identify(value: object, trusts_unidentified: bool = False) -> Fingerprint:
     """`trusts_unidentified` counts only the type of a value that cannot be looked into."""
-    return _remembered(lambda: _Hasher(trusts_unidentified).fingerprint(value))
+    return remembered(lambda: _Hasher(trusts_unidentified).fingerprint(value))
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     return identify(value).text
-
-
-def fingerprint_in_first_release(value: Any) -> str:
-    """What release 0.1.0 computed, for comparison with the identities that it stored."""
-    return _remembered(lambda: _first_release_fingerprint(value)).text
 
 
 @contextmanager
@@ -89,7 +84,7 @@ def ignoring_changes_by_the_run() -> Iterator[None]:
         _before_its_run.update((compute(), before) for compute, before in taken)
 
 
-def _remembered(compute: Callable[[], Fingerprint]) -> Fingerprint:
+def remembered(compute: Callable[[], Fingerprint]) -> Fingerprint:
     current = compute()
     result = _before_its_run.get(current, current)
     if (taken := _taken.get()) is not None:
@@ -97,21 +92,25 @@ def _remembered(compute: Callable[[], Fingerprint]) -> Fingerprint:
     return result
 
 
-def _digest(tokens: Iterable[str]) -> str:
+def hash_tokens(tokens: Iterable[str]) -> str:
     hasher = hashlib.sha256()
     for token in tokens:
         hasher.update(token.encode(errors="backslashreplace") + b"\0")
     return hasher.hexdigest()[:16]
 
 
-def _array_parts(array: np.ndarray) -> list[Any]:
+def array_parts(array: np.ndarray) -> list[object]:
     content = array.tolist() if array.dtype == object else hashlib.sha256(array.tobytes()).digest()
     return [array.dtype, array.shape, content]
 
 
-def _is_global_generator(value: Any) -> bool:
+def _is_global_generator(value: object) -> bool:
     """`from random import choice` reaches one, and each process seeds it differently."""
     return any(value is getattr(method, "__self__", None) for method in (random.random, np.random.random))
+
+
+def _is_log(file: io.IOBase) -> bool:
+    return file in (sys.stdout, sys.stderr) or file.closed or not file.readable()
 
 
 class _Hasher:
@@ -121,16 +120,16 @@ class _Hasher:
         self._nested_sets = 0
         self._reach = Reach()
 
-    def fingerprint(self, value: Any) -> Fingerprint:
+    def fingerprint(self, value: object) -> Fingerprint:
         try:
-            digest = _digest(self._tokens(value, ChainMap()))
+            digest = hash_tokens(self._tokens(value, ChainMap()))
         except RecursionError:
             self._unidentified.add("deeply nested value")
-            digest = _digest([_THIS_PROCESS, str(id(value))])
+            digest = hash_tokens([_THIS_PROCESS, str(id(value))])
         # The prefix keeps it from ever equalling a fingerprint of release 0.1.0.
         return Fingerprint(f"2-{digest}", tuple(sorted(self._unidentified)))
 
-    def _tokens(self, value: Any, seen: ChainMap[int, tuple[str, Any]]) -> Iterator[str]:
+    def _tokens(self, value: object, seen: ChainMap[int, tuple[str, object]]) -> Iterator[str]:
         if isinstance(value, re.Pattern):  # Its repr is cut short.
             value = ("pattern", value.pattern, value.flags)
         if isinstance(value, PLAIN):
@@ -147,15 +146,15 @@ class _Hasher:
             self._nested_sets += len(seen.maps) > 2
             if self._nested_sets > _MAX_NESTED_SETS:
                 raise RecursionError
-            yield from sorted(_digest(self._tokens(item, seen.new_child())) for item in value)
+            yield from sorted(hash_tokens(self._tokens(item, seen.new_child())) for item in value)
         else:
             for part in self._parts(value):
                 yield from self._tokens(part, seen)
         yield ")"
 
-    def _parts(self, value: Any) -> list[Any]:
+    def _parts(self, value: object) -> list[object]:
         if isinstance(value, np.ndarray):
-            return [*_array_parts(value), getattr(value, "mask", None)]
+            return [*array_parts(value), getattr(value, "mask", None)]
         parts = self._reach.parts_of(value)
         if parts is None:
             return self._library_object_parts(value)
@@ -175,13 +174,12 @@ class _Hasher:
             ]
         return parts
 
-    def _library_object_parts(self, value: Any) -> list[Any]:
+    def _library_object_parts(self, value: object) -> list[object]:
         """What pickle would store of a date, a seeded generator, a model's weights and the like."""
         kind = type(value)
         if module_of(kind).partition(".")[0] in _MACHINERY or _is_global_generator(value):
             return []
-        is_file = isinstance(value, io.IOBase)
-        if is_file and (value in (sys.stdout, sys.stderr) or value.closed or not value.readable()):  # A log.
+        if isinstance(value, io.IOBase) and _is_log(value):
             return []
         try:
             reduced = value.__reduce_ex__(4)
@@ -195,32 +193,3 @@ class _Hasher:
                 return []
             self._unidentified.add(kind.__qualname__)
             return [_THIS_PROCESS, id(value)]
-
-
-def _first_release_fingerprint(value: Any) -> Fingerprint:
-    """It misses repeats, where containers end, and all that is inside libraries' objects."""
-    reach = Reach(is_our_module=is_in_package)
-
-    def tokens(value: Any, seen: dict[int, Any]) -> Iterator[str]:
-        if isinstance(value, PLAIN):
-            yield repr(value)
-            return
-        if not isinstance(value, UNSHARED):
-            if id(value) in seen:
-                return
-            seen[id(value)] = value
-        yield type(value).__qualname__
-        parts: list[Any]
-        if isinstance(value, set | frozenset):
-            parts = sorted(_digest(tokens(item, {})) for item in value)
-        elif hasattr(type(value), "_fields_in_first_release"):
-            parts = [type(value), value._fields_in_first_release()]
-        else:
-            parts = _array_parts(value) if isinstance(value, np.ndarray) else reach.parts_of(value) or []
-        for part in parts:
-            yield from tokens(part, seen)
-
-    try:
-        return Fingerprint(_digest(tokens(value, {})))
-    except RecursionError:  # So did that release, which therefore stored no such job.
-        return Fingerprint("")

@@ -20,10 +20,10 @@ from rlds_dataset_mod.mods.loading.reach import names_used
 
 @dataclass(frozen=True)
 class LiveState:
-    attributes: list[tuple[Any, str, Any]]  # A module or class, a name in it, and its value.
+    attributes: list[tuple[object, str, object]]  # A module or class, a name in it, and its value.
     codes: list[tuple[types.ModuleType, str, types.CodeType]]
     # For linecache. TensorFlow's AutoGraph needs a function's text, and a worker may not have its file.
-    sources: dict[str, Any]
+    sources: dict[str, tuple[int, None, list[str], str]]
 
     def restore(self) -> None:
         linecache.cache.update(self.sources)
@@ -37,13 +37,13 @@ class LiveState:
 
 
 def capture(
-    reached: Sequence[Any], modules: Sequence[types.ModuleType], can_send: Callable[[Any], bool]
+    reached: Sequence[object], modules: Sequence[types.ModuleType], can_send: Callable[[object], bool]
 ) -> LiveState:
     """`reached` is all that the mods' code refers to; `modules` are the user's that workers will import."""
     functions = [item for item in reached if inspect.isfunction(item)]
     names = sorted({name for function in functions for name in names_used(function.__code__)})
     classes = dict.fromkeys(base for item in reached if inspect.isclass(item) for base in item.__mro__)
-    attributes: list[tuple[Any, str, Any]] = [
+    attributes: list[tuple[object, str, object]] = [
         (module, name, vars(module)[name])
         for module in modules
         for name in names
@@ -62,7 +62,7 @@ def capture(
     return LiveState([attribute for attribute in attributes if can_send(attribute)], codes, sources)
 
 
-def _class_attributes(base: type) -> Iterator[tuple[type, str, Any]]:
+def _class_attributes(base: type) -> Iterator[tuple[type, str, object]]:
     # Enum members, named tuples' fields and the like belong to their metaclass.
     is_plain = type(base).__name__ in ("type", "ABCMeta") and not issubclass(base, tuple)
     if is_plain and (hasattr(base, "mod_dataset") or not is_library(base.__module__)):
@@ -71,7 +71,7 @@ def _class_attributes(base: type) -> Iterator[tuple[type, str, Any]]:
                 yield base, name, value
 
 
-def _may_have_been_set(home: str, name: str, value: Any) -> bool:
+def _may_have_been_set(home: str, name: str, value: object) -> bool:
     # A bare object is a sentinel, which a copy would not equal.
     if name.startswith(("__", "_abc")) or name == "TFDS_MOD_FUNCTIONS" or type(value) is object:
         return False
@@ -89,14 +89,14 @@ def _function_at(module: types.ModuleType, qualified_name: str) -> types.Functio
     return function if inspect.isfunction(function) else None
 
 
-def parsed_flags(can_send: Callable[[Any], bool]) -> dict[str, Any]:
+def parsed_flags(can_send: Callable[[object], bool]) -> dict[str, object]:
     flags = getattr(sys.modules.get("absl.flags"), "FLAGS", None)
     if flags is None or not flags.is_parsed():
         return {}
     return {name: flags[name].value for name in flags if can_send(flags[name].value)}
 
 
-def restore_flags(values: dict[str, Any]) -> Any:
+def restore_flags(values: dict[str, object]) -> object:
     from absl import flags
 
     for name, value in values.items():

@@ -5,15 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
-from typing import Any
 
 PACKAGE = "rlds_dataset_mod"
-# Any other module directly in the package is the user's: the original has them add to mod_functions.py.
+# object other module directly in the package is the user's: the original has them add to mod_functions.py.
 _OUR_PLAIN_MODULES = ("atomic", "console", "errors", "multithreaded_adhoc_tfds_builder")
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, f"{os.sep}site-packages{os.sep}")
 
 
-def module_of(value: Any) -> str:
+def module_of(value: object) -> str:
     return getattr(value, "__module__", None) or ""
 
 
@@ -28,7 +27,7 @@ def is_our_module(module_name: str) -> bool:
     return names[1] in _OUR_PLAIN_MODULES or hasattr(sys.modules.get(module_name), "__path__")
 
 
-def is_ours(value: Any) -> bool:
+def is_ours(value: object) -> bool:
     return is_our_module(module_of(value))
 
 

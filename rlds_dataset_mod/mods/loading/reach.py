@@ -34,10 +34,10 @@ PLAIN = (
 UNSHARED = (tuple, frozenset, types.CodeType)
 
 
-def reached_from(value: Any) -> list[Any]:
+def reached_from(value: object) -> list[object]:
     """All that `value` leads to, other than plain values and what is inside libraries' objects."""
     reach, pending = Reach(), [value]
-    seen: dict[int, Any] = {}
+    seen: dict[int, object] = {}
     while pending:
         item = pending.pop()
         if not isinstance(item, PLAIN) and id(item) not in seen:
@@ -53,7 +53,7 @@ def reached_from(value: Any) -> list[Any]:
 class Reach:
     is_our_module: Callable[[str], bool] = ownership.is_our_module
 
-    def parts_of(self, value: Any) -> list[Any] | None:
+    def parts_of(self, value: object) -> list[object] | None:
         """What `value` refers to directly. None for a library's object, such as a date, a lock or a model."""
         if isinstance(value, dict | types.MappingProxyType):
             return list(value.items())
@@ -79,13 +79,13 @@ class Reach:
             return self._function_parts(value)
         return self._object_parts(value)
 
-    def _is_ours(self, value: Any) -> bool:
+    def _is_ours(self, value: object) -> bool:
         return self.is_our_module(module_of(value))
 
     def _is_library(self, module_name: str) -> bool:
         return self.is_our_module(module_name) or ownership.is_library(module_name)
 
-    def _class_parts(self, value: type) -> list[Any]:
+    def _class_parts(self, value: type) -> list[object]:
         if self._is_ours(value):
             settings = {name: item for name, item in vars(value).items() if self._is_setting(name, item)}
             return [value.__qualname__, settings]
@@ -98,17 +98,17 @@ class Reach:
         }
         return [members, value.__bases__]
 
-    def _is_setting(self, name: str, item: Any) -> bool:
+    def _is_setting(self, name: str, item: object) -> bool:
         """Whether this attribute of one of our classes is for users to change, or a method that they did."""
         function = getattr(item, "__func__", item)
         return name in ("MAX_RES", "FLIP_KEYS") or (
             inspect.isfunction(function) and not self._is_ours(function)
         )
 
-    def _function_parts(self, function: types.FunctionType) -> list[Any]:
+    def _function_parts(self, function: types.FunctionType) -> list[object]:
         if self._is_ours(function):
             return [function.__qualname__]
-        own = [function.__code__, function.__defaults__, function.__kwdefaults__]
+        own: list[object] = [function.__code__, function.__defaults__, function.__kwdefaults__]
         if self._is_library(module_of(function)):
             return own
         names = names_used(function.__code__)
@@ -117,7 +117,7 @@ class Reach:
         members = [self._members_used(item, names) for item in (*reached.values(), *cells)]
         return [*own, reached, cells, members, _imported_sources(function.__code__)]
 
-    def _members_used(self, item: Any, names: list[str]) -> Mapping[str, Any]:
+    def _members_used(self, item: Any, names: list[str]) -> Mapping[str, object]:
         """What code that mentions `names` can read from a module of the user's, or from parsed flags."""
         if isinstance(item, types.ModuleType) and (
             item.__name__ == "absl.flags" or not self._is_library(item.__name__)
@@ -132,7 +132,7 @@ class Reach:
             return {name: item[name].value for name in names if name in item}
         return {}
 
-    def _object_parts(self, value: Any) -> list[Any] | None:
+    def _object_parts(self, value: Any) -> list[object] | None:
         kind = type(value)
         if kind.__name__ == "FlagValues":
             return []
@@ -172,7 +172,7 @@ class Reach:
         return [attributes] if kind.__name__ in ("Namespace", "SimpleNamespace") else None
 
 
-def closure_of(function: types.FunctionType) -> list[Any]:
+def closure_of(function: types.FunctionType) -> list[object]:
     values = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # It is empty.

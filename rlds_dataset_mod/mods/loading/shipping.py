@@ -36,12 +36,12 @@ class Shippable(Generic[T]):
     `code` is the mods or functions in it that may be the user's.
     """
 
-    def __init__(self, content: T, code: Sequence[Any], plugins: Sequence[Plugin] = ()) -> None:
+    def __init__(self, content: T, code: Sequence[object], plugins: Sequence[Plugin] = ()) -> None:
         self._content: T | None = content
         self._code, self._plugins = code, plugins
         self._packed = b""
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self._packed = self._packed or self._pack()
         return {"_content": None, "_plugins": self._plugins, "_packed": self._packed}
 
@@ -89,7 +89,7 @@ class Shippable(Generic[T]):
         return content
 
 
-def _users_modules(reached: Sequence[Any]) -> list[types.ModuleType]:
+def _users_modules(reached: Sequence[object]) -> list[types.ModuleType]:
     names = {
         item.__name__ if inspect.ismodule(item) else item.__module__
         for item in reached
@@ -123,20 +123,20 @@ def _by_value(modules: Sequence[types.ModuleType]) -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _can_pickle(value: Any) -> bool:
+def _can_pickle(value: object) -> bool:
     with suppress(Exception):
         return bool(_dumps(value))
     return False
 
 
-def _dumps(value: Any) -> bytes:
+def _dumps(value: object) -> bytes:
     buffer = io.BytesIO()
     _Pickler(buffer).dump(value)
     return buffer.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if type(value).__name__ == "FlagValues":  # absl refuses to pickle them.
             return restore_flags, ({},)
         if isinstance(value, types.CodeType):  # cloudpickle would drop the name of its file.

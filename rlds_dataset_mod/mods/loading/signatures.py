@@ -8,7 +8,7 @@ import os
 import types
 import typing
 from collections import abc
-from typing import Any, Literal, Union
+from typing import Literal, Union
 
 _UNIONS = (Union, types.UnionType)
 
@@ -36,7 +36,9 @@ def describe_signature(name: str, mod_class: type) -> str:
     return f"{name}({', '.join(parts)})"
 
 
-def bind_arguments(mod_class: type, args: abc.Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def bind_arguments(
+    mod_class: type, args: abc.Sequence[object], kwargs: dict[str, object]
+) -> dict[str, object]:
     """The arguments by name. Raises TypeError for a wrong name or type."""
     signature = signature_of(mod_class)
     signature.bind_partial(*args, **kwargs)  # A misspelt name explains more than the missing one it causes.
@@ -49,7 +51,7 @@ def bind_arguments(mod_class: type, args: abc.Sequence[Any], kwargs: dict[str, A
     return arguments
 
 
-def _is_instance(value: Any, kind: Any) -> bool:
+def _is_instance(value: object, kind: object) -> bool:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in _UNIONS:
         return any(_is_instance(value, part) for part in parts)
@@ -75,7 +77,7 @@ def _is_instance(value: Any, kind: Any) -> bool:
     return isinstance(value, kind) if kind in (str, bool, bytes, dict, type(None)) else True
 
 
-def _describe_type(kind: Any) -> str:
+def _describe_type(kind: object) -> str:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in _UNIONS:
         return " | ".join(map(_describe_type, parts))

@@ -32,7 +32,7 @@ _ITERATORS: tuple[type, ...] = (
 
 
 @contextmanager
-def state_restored(mods: Sequence[Any]) -> Iterator[None]:
+def state_restored(mods: Sequence[object]) -> Iterator[None]:
     """Undoes what the block does to the attributes, globals and containers that `mods` reach."""
     restorers = list(_restorers(reached_from(list(mods)))) if mods else []
     try:
@@ -42,7 +42,7 @@ def state_restored(mods: Sequence[Any]) -> Iterator[None]:
             restore()
 
 
-def _restorers(reached: list[Any]) -> Iterator[Callable[[], object]]:
+def _restorers(reached: list[object]) -> Iterator[Callable[[], object]]:
     yield partial(random.setstate, random.getstate())
     yield partial(np.random.set_state, np.random.get_state())
     for item in reached:
@@ -64,7 +64,7 @@ def _restorers(reached: list[Any]) -> Iterator[Callable[[], object]]:
             yield partial(_set_attributes, item, {k: _unspent(v) for k, v in _attributes(item).items()})
 
 
-def _is_users(item: Any) -> bool:
+def _is_users(item: object) -> bool:
     if inspect.ismodule(item):
         return not is_library(item.__name__) and item.__name__ != "__main__"
     is_mod = hasattr(item if inspect.isclass(item) else type(item), "mod_dataset")
@@ -81,7 +81,7 @@ def _function_restorers(function: types.FunctionType) -> Iterator[Callable[[], o
             yield partial(setattr, cell, "cell_contents", _unspent(cell.cell_contents))
 
 
-def _unspent(value: Any) -> Any:
+def _unspent(value: object) -> object:
     """An iterator cannot be wound back, so a copy takes its place."""
     with suppress(TypeError):
         return copy.copy(value) if type(value) in _ITERATORS else value
@@ -99,7 +99,7 @@ def _refill(container: Any, items: Any) -> None:
         (container.update if isinstance(container, set) else container.extend)(items)
 
 
-def _set_globals(namespace: dict[str, Any], saved: Mapping[str, Any]) -> None:
+def _set_globals(namespace: dict[str, object], saved: Mapping[str, object]) -> None:
     for name, value in saved.items():
         if value is _ABSENT:
             namespace.pop(name, None)
@@ -107,14 +107,14 @@ def _set_globals(namespace: dict[str, Any], saved: Mapping[str, Any]) -> None:
             namespace[name] = value
 
 
-def _attributes(owner: Any) -> dict[str, Any]:
+def _attributes(owner: object) -> dict[str, object]:
     slots = [] if inspect.isclass(owner) else getattr(type(owner), "__slots__", ())
     found = {name: getattr(owner, name) for name in slots if hasattr(owner, name)}
     found.update(getattr(owner, "__dict__", {}))
     return {name: value for name, value in found.items() if not name.startswith(("__", "_abc"))}
 
 
-def _set_attributes(owner: Any, saved: Mapping[str, Any]) -> None:
+def _set_attributes(owner: object, saved: Mapping[str, object]) -> None:
     # Past a frozen dataclass's own __setattr__.
     plain: Any = type if inspect.isclass(owner) else object
     current = _attributes(owner)
@@ -126,13 +126,13 @@ def _set_attributes(owner: Any, saved: Mapping[str, Any]) -> None:
             plain.__setattr__(owner, name, value)
 
 
-def attribute_sizes(mod: Any) -> dict[str, object]:
+def attribute_sizes(mod: object) -> dict[str, object]:
     """A cheap summary of a mod's attributes, which changes when the mod remembers something."""
     owners = [mod, *(base for base in type(mod).__mro__ if not is_library(module_of(base)))]
     return {name: _summary(value) for owner in owners[::-1] for name, value in _attributes(owner).items()}
 
 
-def _summary(value: Any) -> object:
+def _summary(value: object) -> object:
     if isinstance(value, dict | set | list | deque):
         items = value.values() if isinstance(value, dict) else value
         return len(value), [_size(item) for item in itertools.islice(items, 100)]
@@ -143,7 +143,7 @@ def _summary(value: Any) -> object:
     return _size(value)
 
 
-def _size(value: Any) -> object:
+def _size(value: object) -> object:
     if isinstance(value, np.ndarray) and value.size <= 1024:
         return value.tobytes()
     if isinstance(value, int | float | str | bytes | itertools.count):

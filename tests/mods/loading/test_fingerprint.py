@@ -8,7 +8,8 @@ import threading
 import numpy as np
 import pytest
 
-from rlds_dataset_mod.mods.loading.fingerprint import fingerprint, fingerprint_in_first_release, identify
+from rlds_dataset_mod.mods.first_release import fingerprint_in_first_release
+from rlds_dataset_mod.mods.loading.fingerprint import fingerprint, identify
 
 NOTEBOOK = """
 import threading
