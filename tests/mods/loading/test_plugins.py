@@ -9,6 +9,7 @@ import pytest
 
 from rlds_dataset_mod import RldsModError, modify_dataset
 from rlds_dataset_mod.mods import EpisodeFilter
+from rlds_dataset_mod.mods.loading.plugins import Plugin
 from tests.support import REPOSITORY, command_line, ids, read_episodes
 
 FORK = """
@@ -126,3 +127,12 @@ def test_a_value_that_cannot_be_identified_is_warned_of_unless_the_mod_vouches(r
         run("a", Holder())
     assert not run("b", Holder(1)).warnings
     assert run("b", Holder(1)).status == "already_done"
+
+
+def test_a_plugin_that_lacks_dlimp_gets_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])  # Wherever dlimp may be installed, it is not found.
+    monkeypatch.delitem(sys.modules, "dlimp", raising=False)
+    (tmp_path / "fork.py").write_text("import dlimp as dl")
+    with pytest.raises(RldsModError, match=r"fork.py needs dlimp.*pip install --no-deps git\+") as refusal:
+        Plugin.read(tmp_path / "fork.py").load()
+    assert "Traceback" not in str(refusal.value)
