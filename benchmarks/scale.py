@@ -27,7 +27,7 @@ from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.receipt import Receipt
 from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.formats.sink import Part
-from rlds_dataset_mod.jobs.modify import plan_job
+from rlds_dataset_mod.jobs.rewrite import plan_rewrite
 
 OPEN_FILES = 256
 _TIMEOUT_SECONDS = 900
@@ -67,7 +67,7 @@ def write_sparse_source(giant: Giant, sample_dir: Path, data_dir: Path) -> None:
 
 def finish_every_task(giant: Giant, data_dir: Path, target_dir: Path) -> int:
     """Leaves what workers would: a receipt and a part for each task. Returns the number of tasks."""
-    job = plan_job(DATASET, data_dir, target_dir, RESIZE, Options(), Console(quiet=True))
+    job = plan_rewrite(DATASET, data_dir, target_dir, RESIZE, Options(), Console(quiet=True)).job
     staging = Staging(job.target)
     tasks = staging.open(job, overwrite=False)
     for task in tasks:

@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError
 
 if TYPE_CHECKING:
-    from rlds_dataset_mod.api.convert import convert_dataset
-    from rlds_dataset_mod.api.merge import merge_datasets
-    from rlds_dataset_mod.api.modify import modify_dataset
     from rlds_dataset_mod.api.read import open_dataset
+    from rlds_dataset_mod.api.rewrite import convert_dataset, merge_datasets, modify_dataset
     from rlds_dataset_mod.api.write import write_dataset
     from rlds_dataset_mod.engine.summary import Summary
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "DataError",
     "ModError",
@@ -31,9 +29,9 @@ __all__ = [
 # Imported on first use, so that `--help` and the record readers do not load the engine.
 _HOMES = {
     "Summary": "engine.summary",
-    "modify_dataset": "api.modify",
-    "merge_datasets": "api.merge",
-    "convert_dataset": "api.convert",
+    "modify_dataset": "api.rewrite",
+    "merge_datasets": "api.rewrite",
+    "convert_dataset": "api.rewrite",
     "write_dataset": "api.write",
     "open_dataset": "api.read",
 }

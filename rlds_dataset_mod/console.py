@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -51,6 +51,12 @@ class Console:
         if text not in self.warnings:
             self.warnings.append(text)
             show(f"Warning: {text}", on_stderr=True)
+
+    def report(self, lines: Iterable[str], warnings: Iterable[str]) -> None:
+        for line in lines:
+            self.say(line)
+        for warning in warnings:
+            self.warn(warning)
 
     @contextmanager
     def progress(self, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], object]]:

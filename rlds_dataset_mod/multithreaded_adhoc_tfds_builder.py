@@ -14,9 +14,9 @@ from rlds_dataset_mod.engine.run import run_job
 from rlds_dataset_mod.engine.target import stored_identities
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.source import DatasetName, Extent, Span
+from rlds_dataset_mod.formats.source import VERSION, DatasetName, Extent, Span
 from rlds_dataset_mod.formats.tfds.features_json import schema_files, schema_from_features
-from rlds_dataset_mod.formats.tfds.folder import VERSION, default_data_dir
+from rlds_dataset_mod.formats.tfds.folder import default_data_dir
 from rlds_dataset_mod.formats.tfds.sink import TfdsSink
 from rlds_dataset_mod.jobs.generator_recipe import GeneratorRecipe
 from rlds_dataset_mod.mods.first_release import fingerprint_in_first_release

@@ -3,38 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, overload
+from typing import overload
 
-from rlds_dataset_mod.console import counted, warn
+from rlds_dataset_mod.console import Console, counted
+from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.errors import listed
-from rlds_dataset_mod.formats.registry import open_source
-from rlds_dataset_mod.formats.source import Source, Span
+from rlds_dataset_mod.formats.registry import open_source, refuse_unused_flags
+from rlds_dataset_mod.formats.selection import everything
+from rlds_dataset_mod.formats.source import Span
+from rlds_dataset_mod.pipeline.opening import pipeline_over
+from rlds_dataset_mod.pipeline.pipeline import Pipeline
 from rlds_dataset_mod.storage import PathLike
 
 
-def open_dataset(path: PathLike, data_dir: PathLike | None = None) -> OpenDataset:
+def open_dataset(
+    path: PathLike,
+    data_dir: PathLike | None = None,
+    *,
+    instruction: str | None = None,
+    bgr_jpeg: bool = False,
+    hdf5_episodes: str | None = None,
+    hdf5_keys: str | Sequence[str] = (),
+    match_frames: str | None = None,
+) -> OpenDataset:
     """Opens an RLDS, LeRobot or HDF5 dataset by its path, or by its name in `data_dir`. Raises RldsModError.
 
     `open_dataset(path)["train"][0]["action"]` is the first episode's actions, with the steps first.
     """
-    source = open_source(path, data_dir)
-    for warning in source.warnings:
-        warn(warning)
-    return OpenDataset(source)
+    options = Options.among(locals())
+    source = open_source(path, data_dir, options)
+    refuse_unused_flags(source, options)
+    return OpenDataset(
+        pipeline_over(source, [], [], options, Console(quiet=True), selection=everything(source))
+    )
 
 
 class OpenDataset(Mapping[str, Sequence[Episode]]):
     """The episodes of each split. `schema` holds the features, and `fps` is None unless it is stated."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self.schema, self.fps = source.schema, source.fps
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._source = pipeline, pipeline.source
+        self.schema, self.fps = pipeline.schema, pipeline.schema.fps or pipeline.source.fps
 
     def __getitem__(self, split: str) -> Sequence[Episode]:
         if split not in self._source.splits:
             raise KeyError(f"{self._source.folder} has no split {split!r}. Its splits are: {listed(self)}.")
-        return _Episodes(self._source, split, range(self._source.count(split)))
+        return _Episodes(self._pipeline, split, range(self._source.count(split)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._source.splits)
@@ -49,8 +64,8 @@ class OpenDataset(Mapping[str, Sequence[Episode]]):
 class _Episodes(Sequence[Episode]):
     """Reads an episode when it is asked for; the episode decodes a key when that is."""
 
-    def __init__(self, source: Source, split: str, indexes: range) -> None:
-        self._source, self._split, self._indexes = source, split, indexes
+    def __init__(self, pipeline: Pipeline, split: str, indexes: range) -> None:
+        self._pipeline, self._split, self._indexes = pipeline, split, indexes
 
     def __len__(self) -> int:
         return len(self._indexes)
@@ -59,9 +74,9 @@ class _Episodes(Sequence[Episode]):
     def __getitem__(self, position: int) -> Episode: ...
     @overload
     def __getitem__(self, position: slice) -> Sequence[Episode]: ...
-    def __getitem__(self, position: Any) -> Any:
+    def __getitem__(self, position: int | slice) -> Episode | Sequence[Episode]:
         if isinstance(position, slice):
-            return _Episodes(self._source, self._split, self._indexes[position])
+            return _Episodes(self._pipeline, self._split, self._indexes[position])
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no episode {position} among the {self!r}.")
         (episode,) = self._read(self._indexes[position], self._indexes[position] + 1)
@@ -76,7 +91,4 @@ class _Episodes(Sequence[Episode]):
         return f"{counted(len(self), 'episode')} of split {self._split}"
 
     def _read(self, start: int, stop: int) -> Iterator[Episode]:
-        for stored in self._source.read(Span(self._split, start, stop)):
-            with stored.located():
-                episode = stored.open(self._source.schema)
-            yield episode
+        return self._pipeline.episodes(Span(self._split, start, stop))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from rlds_dataset_mod.cli.pack import positive
+from rlds_dataset_mod.cli.flags import positive
 from rlds_dataset_mod.console import Console
 
 
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.convert.indexing import index_files
-    from rlds_dataset_mod.convert.staging import local_path
+    from rlds_dataset_mod.record_tools.indexing import index_files
+    from rlds_dataset_mod.record_tools.staging import local_path
 
     out = local_path(arguments.out) if arguments.out else None
     index_files(local_path(arguments.path), out, Console(arguments.quiet), arguments.n_workers)

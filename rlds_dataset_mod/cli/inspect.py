@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from rlds_dataset_mod.cli.flags import SOURCE_FLAGS, add_dataset, dataset_of, options_of
 from rlds_dataset_mod.console import Console, counted, format_bytes, show
 from rlds_dataset_mod.errors import listed
 
@@ -18,14 +19,8 @@ if TYPE_CHECKING:
 _EXAMPLE_CHARACTERS = 48
 
 
-def add_dataset_path(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "dataset", metavar="DATASET_PATH", help="A dataset's folder or URL, or its name in $TFDS_DATA_DIR."
-    )
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_dataset_path(parser)
+    add_dataset(parser, SOURCE_FLAGS)
     parser.add_argument("--json", action="store_true", help="Print JSON, for scripts.")
     parser.add_argument("--preview", metavar="FILE.png", help="Draw each camera over a few episodes.")
 
@@ -34,13 +29,11 @@ def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.formats.registry import open_source
     from rlds_dataset_mod.reports.inspection import inspect_source
 
-    console, source = Console(quiet=arguments.json), open_source(arguments.dataset)
+    console = Console(quiet=arguments.json)
+    source = open_source(dataset_of(arguments), arguments.data_dir, options_of(arguments))
     report = inspect_source(source, console.warn)
     show(json.dumps(report, indent=2) if arguments.json else "\n".join(_lines(report, source.schema)))
-    for note in source.notes:
-        console.say(note)
-    for warning in source.warnings:
-        console.warn(warning)
+    console.report(source.notes, source.warnings)
     if arguments.preview:
         from rlds_dataset_mod.reports.contact_sheet import write_contact_sheet
 
@@ -49,6 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _lines(report: Json, schema: Schema) -> Iterator[str]:
+    from rlds_dataset_mod.episodes.meaning import describe_roles
+
     yield f"{report['name']} in {report['path']}\n\nSplits"
     yield from _table(
         [
@@ -66,6 +61,11 @@ def _lines(report: Json, schema: Schema) -> Iterator[str]:
         sample += f" of {spread.format(**steps)}"
     yield f"\nFeatures, with their share of the bytes in a sample of {sample}"
     yield from _table(_tree(schema, report["features"], (), ""))
+    stated = {"Steps a second": schema.fps, "Robot": schema.robot}
+    named = {f"Names of {key}": listed(leaf.names) for key, leaf in schema.leaves.items() if leaf.names}
+    meaning = [f"{name}: {value}" for name, value in (stated | named).items() if value]
+    if meaning := [*meaning, *filter(None, [describe_roles(schema)])]:
+        yield from ["\nMeaning", *(f"  {line}" for line in meaning)]
     if provenance := report["provenance"]:
         yield "\nHistory, oldest first"
         yield from _history([*provenance["history"], provenance], "  ")
@@ -78,7 +78,12 @@ def _tree(schema: Schema, features: Json, path: Path, indent: str) -> Iterator[l
         if leaf := schema.leaves.get(node.key):
             feature = features[leaf.key]
             share = "" if feature["byte_share"] is None else f"{feature['byte_share']:6.1%}"
-            yield [indent + node.path[-1], share, leaf.describe(), _as_stored(feature)]
+            yield [
+                indent + node.path[-1],
+                share,
+                leaf.replace(encoding=feature.get("encoding") or leaf.encoding).describe(),
+                _as_stored(feature),
+            ]
         else:
             yield [f"{indent}{node.path[-1]}/", "", "", ""]
             yield from _tree(schema, features, node.path, indent + "  ")

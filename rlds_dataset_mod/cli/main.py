@@ -12,13 +12,13 @@ import sys
 from collections.abc import Sequence
 
 from rlds_dataset_mod import __version__
-from rlds_dataset_mod.cli.options import warn_of_repeated_flags, with_explicit_booleans
+from rlds_dataset_mod.cli.flags import warn_of_repeated_flags, with_explicit_booleans
 from rlds_dataset_mod.cli.status import exit_status
 
 COMMANDS = {
     "modify": "apply mods to a dataset and write the result",
     "merge": "join several datasets into one",
-    "convert": "convert between RLDS, LeRobot and HDF5",
+    "convert": "write an RLDS, LeRobot or HDF5 dataset as RLDS or LeRobot",
     "mix": "convert every dataset of a mix",
     "mods": "list the mods and their parameters",
     "inspect": "show a dataset's splits, schema, sizes and history",

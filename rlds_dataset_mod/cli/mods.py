@@ -6,11 +6,12 @@ import argparse
 import inspect
 import textwrap
 
+from rlds_dataset_mod.cli.flags import add_flags, options_of
 from rlds_dataset_mod.console import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--plugin", action="append", default=[], help="Also list the mods of this file.")
+    add_flags(parser, ["plugin"])
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -18,7 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.mods.loading.signatures import describe_signature
     from rlds_dataset_mod.mods.loading.table import mod_table
 
-    for path in arguments.plugin:
+    for path in options_of(arguments).plugin:
         Plugin.read(path).load()
     for name, mod in mod_table().items():
         mod_class = mod if inspect.isclass(mod) else type(mod)

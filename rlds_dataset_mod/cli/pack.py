@@ -5,11 +5,12 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
+from rlds_dataset_mod.cli.flags import positive
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.errors import RldsModError
 
 if TYPE_CHECKING:
-    from rlds_dataset_mod.convert.packer import Layout
+    from rlds_dataset_mod.record_tools.packer import Layout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.convert.packer import pack
+    from rlds_dataset_mod.record_tools.packer import pack
 
     console = Console(arguments.quiet)
     pack(arguments.layout(arguments, console), console, arguments.n_workers, arguments.overwrite)
@@ -38,12 +39,6 @@ def run(arguments: argparse.Namespace) -> int:
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace output that exists")
     parser.add_argument("--quiet", action="store_true", help="print only warnings and errors")
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
-    return int(text)
 
 
 def _add_segmentation(parser: argparse.ArgumentParser) -> None:
@@ -62,8 +57,8 @@ def _add_segmentation(parser: argparse.ArgumentParser) -> None:
 
 
 def _segmentation(arguments: argparse.Namespace, console: Console) -> Layout:
-    from rlds_dataset_mod.convert import packer, presets
-    from rlds_dataset_mod.convert.staging import local_path
+    from rlds_dataset_mod.record_tools import packer, presets
+    from rlds_dataset_mod.record_tools.staging import local_path
 
     prefix = local_path(arguments.out) / f"{arguments.data_name}_{arguments.mode}"
     return presets.segmentation(
@@ -83,8 +78,8 @@ def _add_three_frames(parser: argparse.ArgumentParser) -> None:
 
 
 def _three_frames(arguments: argparse.Namespace, console: Console) -> Layout:
-    from rlds_dataset_mod.convert import presets
-    from rlds_dataset_mod.convert.staging import local_path
+    from rlds_dataset_mod.record_tools import presets
+    from rlds_dataset_mod.record_tools.staging import local_path
 
     split = local_path(arguments.data_dir) / arguments.split
     return presets.three_frames(split, arguments.color, local_path(arguments.out) / f"{split.name}.tfrecords")
@@ -110,9 +105,9 @@ def _add_folders(parser: argparse.ArgumentParser) -> None:
 
 
 def _folders(arguments: argparse.Namespace, console: Console) -> Layout:
-    from rlds_dataset_mod.convert import fields, packer
-    from rlds_dataset_mod.convert.pairing import Folder
-    from rlds_dataset_mod.convert.staging import local_path
+    from rlds_dataset_mod.record_tools import fields, packer
+    from rlds_dataset_mod.record_tools.pairing import Folder
+    from rlds_dataset_mod.record_tools.staging import local_path
 
     suffixes = dict(arguments.suffix)
 

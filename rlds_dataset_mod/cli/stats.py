@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from rlds_dataset_mod.cli.inspect import add_dataset_path
-from rlds_dataset_mod.cli.pack import positive
+from rlds_dataset_mod.cli.flags import PIPELINE_FLAGS, add_dataset, add_vector_keys, dataset_of, options_of
 from rlds_dataset_mod.console import Console, counted, show
 
 
@@ -18,56 +17,23 @@ class _ConsoleOnStderr(Console):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_dataset_path(parser)
+    add_dataset(parser, [*PIPELINE_FLAGS, "on_error", "quiet"])
     parser.add_argument("--out", metavar="FILE.json", help="Where the statistics go. Default: printed.")
-    for name, default in (("action", "action"), ("proprio", "observation/state")):
-        parser.add_argument(
-            f"--{name}",
-            type=_comma_list,
-            action="extend",
-            metavar="KEYS",
-            help=f"Comma list of keys, joined in this order. Default: {default}.",
-        )
-    parser.add_argument("--mods", help="Describe the values that these mods leave. No dataset is written.")
-    parser.add_argument("--plugin", action="append", help="A Python file that adds mods. May be repeated.")
-    parser.add_argument(
-        "--splits", action="append", help="Comma list of splits or slices, as in train[:95%%]. Default: all."
-    )
-    parser.add_argument(
-        "--on_error", choices=("fail", "skip"), default="fail", help="What to do with a damaged episode."
-    )
-    parser.add_argument(
-        "--allow_missing_shards", action="store_true", help="Use the shards that are present."
-    )
-    parser.add_argument("--n_workers", type=positive, help="Worker processes. Default: one a core.")
-    parser.add_argument("--quiet", action="store_true", help="Print no progress and no summary.")
-
-
-def _comma_list(text: str) -> list[str]:
-    return [key.strip() for key in text.split(",") if key.strip()]
+    add_vector_keys(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.engine.options import Options
-    from rlds_dataset_mod.formats.registry import open_source
-    from rlds_dataset_mod.reports.output_file import output_file
+    from rlds_dataset_mod.pipeline.opening import open_pipeline
     from rlds_dataset_mod.reports.stats import dataset_statistics
     from rlds_dataset_mod.storage.json_files import dump_json
+    from rlds_dataset_mod.storage.output_file import output_file
 
     console = (Console if arguments.out else _ConsoleOnStderr)(arguments.quiet)
-    source = open_source(arguments.dataset)
-    out = output_file(arguments.out, ".json", source.folder) if arguments.out else None
-    options = Options(
-        dry_run=True,
-        plugin=arguments.plugin,
-        on_error=arguments.on_error,
-        splits=arguments.splits,
-        allow_missing_shards=arguments.allow_missing_shards,
-        n_workers=arguments.n_workers,
+    pipeline = open_pipeline(
+        dataset_of(arguments), arguments.data_dir, arguments.mods, options_of(arguments), console
     )
-    statistics = dataset_statistics(
-        source, arguments.mods, arguments.action, arguments.proprio, options, console
-    )
+    out = output_file(arguments.out, ".json", *pipeline.source.folders()) if arguments.out else None
+    statistics = dataset_statistics(pipeline, arguments.action, arguments.proprio)
     if out is None:
         show(dump_json(statistics).decode().rstrip())
     else:

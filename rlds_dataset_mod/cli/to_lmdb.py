@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.convert.lmdb_export import export, find_inputs
-    from rlds_dataset_mod.convert.staging import local_path
+    from rlds_dataset_mod.record_tools.lmdb_export import export, find_inputs
+    from rlds_dataset_mod.record_tools.staging import local_path
 
     inputs = find_inputs(arguments.inputs, arguments.split)
     export(inputs, local_path(arguments.out), arguments.key, Console(arguments.quiet), arguments.overwrite)
@@ -41,9 +41,9 @@ def add_nvae_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_nvae(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.convert.lmdb_export import export, file_inputs
-    from rlds_dataset_mod.convert.record_files import numbered_shards
-    from rlds_dataset_mod.convert.staging import local_path
+    from rlds_dataset_mod.record_tools.lmdb_export import export, file_inputs
+    from rlds_dataset_mod.record_tools.record_files import numbered_shards
+    from rlds_dataset_mod.record_tools.staging import local_path
 
     split = arguments.split
     stem = f"{split}-{_NVAE_RESOLUTIONS[arguments.dataset]}-s"

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import argparse
 
-from rlds_dataset_mod.cli.inspect import add_dataset_path
-from rlds_dataset_mod.cli.pack import positive
+from rlds_dataset_mod.cli.flags import SOURCE_FLAGS, add_dataset, dataset_of, options_of
 from rlds_dataset_mod.console import Console, counted, show
 from rlds_dataset_mod.errors import RldsModError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_dataset_path(parser)
+    add_dataset(parser, [*SOURCE_FLAGS, "n_workers", "quiet"])
     parser.add_argument("--deep", action="store_true", help="Also decode every value and check its shape.")
-    parser.add_argument("--n_workers", type=positive, help="Worker processes. Default: one a core.")
-    parser.add_argument("--quiet", action="store_true", help="Print only faults and warnings.")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.reports.verify import verify_dataset
 
     console = Console(arguments.quiet)
-    verdict = verify_dataset(arguments.dataset, arguments.deep, arguments.n_workers, console)
+    verdict = verify_dataset(dataset_of(arguments), arguments.deep, options_of(arguments).n_workers, console)
     if verdict.faults:
         show("\n".join(verdict.faults))
         raise RldsModError(f"{verdict.folder} has {counted(len(verdict.faults), 'fault')}.")

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from rlds_dataset_mod.cli.flags import dataset_of, options_of
 from rlds_dataset_mod.cli.scan import add_scan_flags, open_with_roles
 from rlds_dataset_mod.console import Console
-from rlds_dataset_mod.errors import RldsModError
 
 if TYPE_CHECKING:
-    from rlds_dataset_mod.formats.source import Source
     from rlds_dataset_mod.mods.chain import Chain
 
 _MAX_PORT = 65535
@@ -25,8 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scan", metavar="FILE", help="Show this table from `rlds-mod scan`; do not scan again."
     )
-    parser.add_argument("--mods", help="Comma list of mods, whose result plays beside each episode.")
-    parser.add_argument("--plugin", action="append", default=[], help="A Python file that adds mods.")
 
 
 def _port(text: str) -> int:
@@ -44,17 +42,17 @@ def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.viewer.server import LOOPBACK, open_server
 
     console = Console()
-    source, roles = open_with_roles(arguments, console)
-    playback = Playback(source, roles, _chain(arguments, source, console) if arguments.mods else None)
+    pipeline, roles = open_with_roles(arguments, None, console)
+    source = pipeline.source
+    playback = Playback(source, roles, _chain(arguments, console) if arguments.mods else None)
     scan = LiveScan(
-        source,
+        pipeline,
         roles,
         deep=arguments.deep,
         keeps_common=arguments.all_findings,
-        n_workers=arguments.n_workers,
         saved=read_scan(locate(arguments.scan), source, console) if arguments.scan else None,
     )
-    app = make_app(source, arguments.dataset, arguments.mods or "", scan, playback)
+    app = make_app(source, dataset_of(arguments), arguments.mods or "", scan, playback)
     with open_server(app, arguments.port) as server, suppress(KeyboardInterrupt):
         port = server.server_port
         console.say(
@@ -67,22 +65,15 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _chain(arguments: argparse.Namespace, source: Source, console: Console) -> Chain:
-    from rlds_dataset_mod.jobs.fitting import fit_mods
-    from rlds_dataset_mod.mods.deciding import DecidingFilter, fitted_to_splits
-    from rlds_dataset_mod.mods.loading.choice import choose_mods
-    from rlds_dataset_mod.mods.loading.plugins import Plugin
+def _chain(arguments: argparse.Namespace, console: Console) -> Chain:
+    from rlds_dataset_mod.pipeline.opening import open_pipeline
 
-    for path in arguments.plugin:
-        Plugin.read(path).load()
-    chosen = choose_mods(arguments.mods)
-    if deciding := [item.name for item in chosen if isinstance(item.mod, DecidingFilter)]:
-        raise RldsModError(
-            f"The viewer runs mods on one episode at a time, but {deciding[0]} must look at them all. "
-            "Leave it out here, or write the dataset with `rlds-mod modify` and view that."
-        )
-    present = [shard for shards in source.splits.values() for shard in shards if shard.size]
-    chain = fit_mods(source, present, fitted_to_splits(chosen, source, source.splits), console)
+    options = dataclasses.replace(options_of(arguments), on_error="skip")
+    chain = (
+        open_pipeline(dataset_of(arguments), arguments.data_dir, arguments.mods, options, console)
+        .decided()
+        .chain
+    )
     if chain.is_sequential:
         console.warn("a mod carries state between episodes, which it sees here in the order you open them.")
     return chain

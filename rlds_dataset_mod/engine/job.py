@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from rlds_dataset_mod.engine.plan import Task, make_tasks
-from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.engine.receipt import Receipt, total_tallies
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.formats.sink import Sink
@@ -34,7 +34,7 @@ class PackedRecipe(Protocol):
     def open(self) -> Recipe: ...
 
 
-class Scanner(Protocol):
+class Gatherer(Protocol):
     def gather(self, name: str, work: Callable[[Task], bytes], tasks: Sequence[Task]) -> Iterator[bytes]:
         """`work(task)` for each task, in order. The results are kept under `name` for resumed runs."""
 
@@ -56,7 +56,7 @@ class Job:
     report: Callable[[list[Counter[str]]], tuple[list[str], list[str]]] = lambda tallies: ([], [])
     # For a job that must look at every episode first: returns this job with the recipe that follows from
     # what it saw, and a hash of that as its `decision`. It is not called for a job that is already done.
-    decide: Callable[[Scanner], Job] | None = None
+    decide: Callable[[Gatherer], Job] | None = None
     decision: str = ""
     # In place of `spans`, for episodes that can be read only once and cannot be counted first: runs its
     # own tasks in this process with the function that it is given, and yields each with its receipt.
@@ -72,8 +72,4 @@ class Job:
         return make_tasks(self.spans if spans is None else spans, self.shards)
 
     def total_tallies(self, receipts: Sequence[Receipt]) -> list[Counter[str]]:
-        totals = [Counter[str]() for _ in self.mods]
-        for receipt in receipts:
-            for total, tally in zip(totals, receipt.tallies, strict=True):
-                total.update(tally)
-        return totals
+        return total_tallies(receipts, len(self.mods))

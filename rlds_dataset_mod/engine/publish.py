@@ -12,6 +12,7 @@ from rlds_dataset_mod.engine.receipt import Receipt, combine_content
 from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.engine.target import PUBLISHING_MARK, damaged_files, source_stamp
 from rlds_dataset_mod.episodes.leaf import Json
+from rlds_dataset_mod.episodes.meaning import meaning_to_json
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, PROVENANCE_FORMAT, TOOL_NAME
 from rlds_dataset_mod.formats.sink import Assembled
@@ -86,7 +87,7 @@ def _provenance(job: Job, receipts: Sequence[Receipt], assembled: Assembled) -> 
         **({"notes": list(assembled.notes)} if assembled.notes else {}),
         "flipped_channels": sorted(key for key, leaf in leaves.items() if leaf.channels_flipped),
         "history": [*earlier["history"], _as_history(earlier)] if earlier else [],
-        **({"fps": job.source.fps} if job.source and job.source.fps else {}),
+        "meaning": meaning_to_json(job.sink.schema),
     }
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -57,6 +58,14 @@ class Receipt:
 
     def note_dropped(self, stored: StoredEpisode, mod_position: int) -> None:
         self.dropped.setdefault(str(mod_position), []).append(stored.index)
+
+
+def total_tallies(receipts: Iterable[Receipt], mods: int) -> list[Counter[str]]:
+    totals = [Counter[str]() for _ in range(mods)]
+    for receipt in receipts:
+        for total, tally in zip(totals, receipt.tallies, strict=True):
+            total.update(tally)
+    return totals
 
 
 def _content(stored: StoredEpisode) -> int:

@@ -9,13 +9,13 @@ from contextlib import ExitStack, closing, suppress
 from rlds_dataset_mod.console import Console, counted, warnings_sent_to
 from rlds_dataset_mod.engine.assembly import recover, refuse_unreplaceable, try_renaming
 from rlds_dataset_mod.engine.execute import execute
+from rlds_dataset_mod.engine.gathering import StagedGatherer
 from rlds_dataset_mod.engine.job import Job
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.pieces import with_last_in_pieces
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.publish import publish
 from rlds_dataset_mod.engine.receipt import Receipt
-from rlds_dataset_mod.engine.scan import Scan
 from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.engine.summary import Summary, describe, summary_of
 from rlds_dataset_mod.engine.target import finished_provenance
@@ -78,7 +78,7 @@ class _Run:
             try:
                 try_renaming(staging)
                 if job.decide:
-                    self.job = job.decide(Scan(self.options, self.console, staging))
+                    self.job = job.decide(StagedGatherer(self.options, self.console, staging))
                 self._work(share, receipts)
                 tasks += self._stream(receipts)
             except Exception:

@@ -11,6 +11,7 @@ from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import STRING, Leaf
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.images.video import VideoFrame
 from rlds_dataset_mod.records.framing import Buffer
 
@@ -33,6 +34,13 @@ def episode_digest(
     return _columns_digest(
         (episode.column(leaf) for leaf in sorted(chosen, key=lambda leaf: leaf.key)), with_image_edits
     )
+
+
+def grouping_leaf(schema: Schema, key: str) -> Leaf:
+    leaf = schema.leaf(key)
+    if leaf.kind != "tensor":
+        raise RldsModError(f"{leaf.key} is {leaf.describe()}; episodes are grouped by text or numbers.")
+    return leaf
 
 
 def first_value_digest(episode: Episode, leaf: Leaf) -> bytes:

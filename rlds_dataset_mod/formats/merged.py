@@ -80,17 +80,9 @@ class MergedSource(Source):
             member.source.describe_missing(own) for member in self.members if (own := member.own(missing))
         )
 
-    def cut_between_members(self, spans: Sequence[Span]) -> list[Span]:
-        """A task holds its first episode to the schema, so each member must begin one."""
-        cut = []
-        for split, start, stop in spans:
-            starts = {member.starts.get(split, 0) for member in self.members}
-            edges = [start, *sorted(edge for edge in starts if start < edge < stop), stop]
-            cut += [Span(split, *pair) for pair in itertools.pairwise(edges)]
-        return cut
-
-    def starts(self) -> MemberStarts:
-        return MemberStarts([member.starts for member in self.members])
+    def as_in_earlier_release(self) -> Source:
+        sources = [member.source.as_in_earlier_release() for member in self.members]
+        return merge_sources(sources, self.name.name, self.settings)
 
 
 @dataclass(frozen=True)
@@ -99,10 +91,31 @@ class MemberStarts:
 
     starts: Sequence[Mapping[str, int]]
 
+    @classmethod
+    def of(cls, source: Source) -> MemberStarts:
+        return cls([member.starts for member in members_of(source)])
+
     def member_at(self, split: str, index: int) -> int:
         """The position of the member that holds this episode."""
         # The last to start at or before it, which passes over members whose split is empty.
         return max(n for n, starts in enumerate(self.starts) if starts.get(split, index + 1) <= index)
+
+
+def members_of(source: Source) -> Sequence[Member]:
+    """A plain dataset is a merge of one."""
+    if isinstance(source, MergedSource):
+        return source.members
+    return [Member(source, source.name.name, dict.fromkeys(source.splits, 0))]
+
+
+def cut_between_members(source: Source, spans: Sequence[Span]) -> list[Span]:
+    """A task holds its first episode to the schema, so each member must begin one."""
+    cut, members = [], members_of(source)
+    for split, start, stop in spans:
+        starts = {member.starts.get(split, 0) for member in members}
+        edges = [start, *sorted(edge for edge in starts if start < edge < stop), stop]
+        cut += [Span(split, *pair) for pair in itertools.pairwise(edges)]
+    return cut
 
 
 def merge_sources(sources: Sequence[Source], name: str, settings: MergeSettings) -> MergedSource:
@@ -114,14 +127,15 @@ def merge_sources(sources: Sequence[Source], name: str, settings: MergeSettings)
                 dataclasses.replace(shard, first_index=shard.first_index + counts[split]) for shard in shards
             )
             counts[split] += source.count(split)
-    first, rates = sources[0], {source.fps for source in sources}
+    first = sources[0]
     return MergedSource(
         folder=first.folder,
         name=DatasetName(name, None, first.name.version),
         schema=first.schema,
         splits=splits,
         info=_info(members, name),
-        fps=first.fps if len(rates) == 1 else None,
+        fps=first.fps if len({source.fps for source in sources}) == 1 else None,
+        written_as=first.written_as if len({source.written_as for source in sources}) == 1 else None,
         notes=[
             *(
                 f"  {member.label}: {_describe_counts(member.source)} in {member.source.folder}"
@@ -129,7 +143,7 @@ def merge_sources(sources: Sequence[Source], name: str, settings: MergeSettings)
             ),
             *(f"{member.label}: {note}" for member in members for note in member.source.notes),
         ],
-        warnings=_warnings(members),
+        warnings=[f"{member.label}: {text}" for member in members for text in member.source.warnings],
         members=members,
         settings=settings,
     )
@@ -167,19 +181,6 @@ def _info(members: Sequence[Member], name: str) -> Json:
         "redistributionInfo": licence and {"license": licence},
     }
     return {key: value for key, value in info.items() if value}
-
-
-def _warnings(members: Sequence[Member]) -> list[str]:
-    warnings = [f"{member.label}: {text}" for member in members for text in member.source.warnings]
-    for member in members:
-        if files := member.source.side_files():
-            warnings.append(
-                f"{member.label}: a merge does not copy the files beside the data: {listed(files)}."
-            )
-    if len({member.source.fps for member in members} - {None}) > 1:
-        rates = (f"{member.label} {member.source.fps:g}" for member in members if member.source.fps)
-        warnings.append(f"the sources differ in their steps a second: {listed(rates)}.")
-    return warnings
 
 
 def _describe_counts(source: Source) -> str:

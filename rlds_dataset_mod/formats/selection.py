@@ -19,9 +19,20 @@ class Selection:
     extents: list[Extent]  # In order. Each lies in one shard, and may start or end inside it.
     left_out: list[str]  # Names of the shards that --allow_missing_shards passed over.
 
+    @property
+    def episodes(self) -> int:
+        return sum(extent.span.stop - extent.span.start for extent in self.extents)
+
     def indexes(self, split: str) -> list[int]:
         spans = [extent.span for extent in self.extents if extent.span.split == split]
         return [index for span in spans for index in range(span.start, span.stop)]
+
+
+def everything(source: Source) -> Selection:
+    """Unchecked, for readers that meet a missing shard only if they ask for it."""
+    shards = [shard for shards in source.splits.values() for shard in shards if shard.episodes]
+    spans = (Span(shard.split, shard.first_index, shard.first_index + shard.episodes) for shard in shards)
+    return Selection(source.splits, list(map(_extent, shards, spans)), [])
 
 
 def select_episodes(

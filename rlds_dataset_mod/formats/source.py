@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.store import ColumnStore
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError, listed, suggestion
 from rlds_dataset_mod.storage import Location
+
+VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
 class Span(NamedTuple):

@@ -1,1 +1,1 @@
-"""Each module turns one kind of request into a Job for the engine."""
+"""A pipeline and a sink, as a Job for the engine."""

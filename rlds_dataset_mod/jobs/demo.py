@@ -17,8 +17,8 @@ from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.run import run_job
 from rlds_dataset_mod.episodes.leaf import Leaf, Level, Node
 from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.formats.registry import rlds_sink
 from rlds_dataset_mod.formats.source import DatasetName, Span
-from rlds_dataset_mod.formats.tfds.sink import TfdsSink
 from rlds_dataset_mod.jobs.generator_recipe import GeneratorRecipe
 from rlds_dataset_mod.mods.loading.shipping import Shippable
 from rlds_dataset_mod.storage import PathLike, locate
@@ -34,7 +34,7 @@ def write_demo(data_dir: PathLike) -> None:
     info = {"name": DEMO_NAME, "version": "1.0.0", "description": "A drawn arm reaches for a red block."}
     job = Job(
         target=name.under(locate(data_dir)),
-        sink=TfdsSink(name, info, schema),
+        sink=rlds_sink(name, info, schema),
         splits=list(_EPISODES),
         identity={"demo": 1},
         spans=[Span(split, 0, count) for split, count in _EPISODES.items()],

@@ -7,50 +7,55 @@ from collections.abc import Sequence
 from functools import partial
 
 from rlds_dataset_mod.console import Console, counted
+from rlds_dataset_mod.engine.gathering import StagedGatherer
 from rlds_dataset_mod.engine.job import Job, PackedRecipe
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.receipt import Receipt
-from rlds_dataset_mod.engine.scan import Scan
-from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.merged import MergedSource
+from rlds_dataset_mod.episodes.identity import UNKNOWN
+from rlds_dataset_mod.formats.identities import read_identities
+from rlds_dataset_mod.formats.merged import MemberStarts, MergedSource, members_of
 from rlds_dataset_mod.mods.contract import DROPPED_EPISODES
-from rlds_dataset_mod.storage import Location, PathLike, locate
+from rlds_dataset_mod.storage import Location, PathLike
+from rlds_dataset_mod.storage.output_file import output_file
 from rlds_dataset_mod.tables import check_table_name, write_table
 
 
 def dropped_file(path: PathLike, job: Job) -> Location:
-    """Refuses before the work what would fail after it, or would land in a dataset."""
-    file = locate(path)
+    file = output_file(path, "", *(job.source.folders() if job.source else ()), job.target)
     check_table_name(file)
-    for folder in [*(job.source.folders() if job.source else ()), job.target]:
-        if folder.contains(file):
-            raise RldsModError(
-                f"Cannot write {file}: it is inside the dataset {folder}. Choose another place."
-            )
-    if (found := file.stat()) and found.is_folder:
-        raise RldsModError(f"Cannot write {file}: it is a folder.")
     return file
 
 
 def write_dropped(file: Location, job: Job, console: Console, receipts: Sequence[Receipt]) -> None:
+    assert job.source is not None
     places = sorted(
         (job.splits.index(receipt.split), index, int(position))
         for receipt in receipts
         for position, indexes in receipt.dropped.items()
         for index in indexes
     )
-    merged = job.source if isinstance(job.source, MergedSource) else None
-    starts = merged and merged.starts()
+    members, starts = members_of(job.source), MemberStarts.of(job.source)
+    is_merge = isinstance(job.source, MergedSource)
+    # Episodes from Python have no files, and would have to be made again.
+    identities = read_identities(job.source) if places and job.source.folders() else {}
 
     def row(split: str, index: int, position: int) -> list[str | int]:
         cells: list[str | int] = [split, index, job.mods[position]["name"], position + 1]
-        if merged and starts:
-            member = merged.members[starts.member_at(split, index)]
+        if is_merge:
+            member = members[starts.member_at(split, index)]
             cells += [member.label, index - member.starts[split]]
-        return cells
+        return [*cells, *identities.get((split, index), UNKNOWN)]
 
-    names = ["split", "episode", "mod", "mod_number", *(["source", "source_episode"] if merged else [])]
+    names = [
+        "split",
+        "episode",
+        "mod",
+        "mod_number",
+        *["source", "source_episode"] * is_merge,
+        "id",
+        "origin",
+    ]
     write_table(file, names, (row(job.splits[split], index, position) for split, index, position in places))
     console.say(f"Listed {counted(len(places), 'dropped episode')} in {file}")
     if any(
@@ -67,9 +72,9 @@ def write_dropped(file: Location, job: Job, console: Console, receipts: Sequence
 def list_dropped_without_writing(job: Job, options: Options, console: Console) -> None:
     """For a dry run or a finished job: runs the mods over every episode, and encodes none."""
     console.say("Looking at every episode, to list those that are dropped.")
-    scan = Scan(options, console)
-    recipe = job.decide(scan).recipe if job.decide else job.recipe
-    found = scan.gather("dropped", partial(_receipt_without_output, recipe), job.tasks())
+    gatherer = StagedGatherer(options, console)
+    recipe = job.decide(gatherer).recipe if job.decide else job.recipe
+    found = gatherer.gather("dropped", partial(_receipt_without_output, recipe), job.tasks())
     job.before_publishing([Receipt.from_json(json.loads(receipt)) for receipt in found])
 
 

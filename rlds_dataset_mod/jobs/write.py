@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlds_dataset_mod.console import Console
-from rlds_dataset_mod.engine.job import Job
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.options import FormatOptions
 from rlds_dataset_mod.formats.python.inference import Inferred, infer
 from rlds_dataset_mod.formats.python.overrides import Overrides
 from rlds_dataset_mod.formats.python.recording import FLAGS, STEPS, Recording, flatten, measure, with_flags
@@ -29,14 +27,14 @@ from rlds_dataset_mod.formats.python.source import (
     content_stamp,
     files_stamp,
 )
-from rlds_dataset_mod.formats.source import DatasetName, Shard
-from rlds_dataset_mod.formats.tfds.folder import VERSION
-from rlds_dataset_mod.jobs.modify import load_plugins, plan_rewrite
-from rlds_dataset_mod.jobs.write_stream import Stream, refuse_second_looks
+from rlds_dataset_mod.formats.source import VERSION, DatasetName, Shard
+from rlds_dataset_mod.jobs.rewrite import Rewrite, require_target, with_sink
+from rlds_dataset_mod.jobs.write_stream import Stream, refuse_for_iterator
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.loading.choice import Mods, choose_mods
 from rlds_dataset_mod.mods.loading.fingerprint import fingerprint
 from rlds_dataset_mod.mods.loading.shipping import Shippable
+from rlds_dataset_mod.pipeline.opening import load_plugins, pipeline_over
 from rlds_dataset_mod.storage import PathLike
 
 Load = Callable[[Any], Any]
@@ -83,13 +81,13 @@ def plan_write(
     mods: Mods | None,
     options: Options,
     console: Console,
-    format_options: FormatOptions,
     threads: int,
-) -> Job:
+) -> Rewrite:
     """For a stream, the job's spans are the episodes read so far, and `threads` encode the frames."""
     _check_names(request)
     overrides = Overrides.parse(request.features)
-    plugins, chosen = load_plugins(target_dir, options), choose_mods(mods)
+    require_target(target_dir, options)
+    plugins, chosen = load_plugins(options), choose_mods(mods)
     iterators: dict[str, Iterator[Fetch]] = {}
     fetches: dict[str, list[Any]]
     identity: Json = {"features": fingerprint(overrides.by_pattern)} if overrides.by_pattern else {}
@@ -127,28 +125,31 @@ def plan_write(
             for split, given in fetches.items()
         },
         info={key: value for key, value in info.items() if value},
-        fps=format_options.fps,
+        fps=options.fps,
+        given_fps=options.fps,
         notes=[f"Features, inferred from the first episode (overrule them with features=):\n{table}"],
         warnings=inferred.warnings,
         origin=origin,
         is_counted=not request.is_stream,
         request=identity,
     )
-    job = plan_rewrite(source, target_dir, chosen, plugins, options, console, format_options)
+    pipeline, job = rewrite = with_sink(
+        pipeline_over(source, chosen, plugins, options, console, target_dir), target_dir
+    )
     if not request.is_stream:
-        return job
+        return rewrite
     if job.decide:
-        refuse_second_looks("A mod that looks at every episode first")
+        refuse_for_iterator("A mod that looks at every episode first")
     if options.dry_run:
         console.say("An iterator cannot be counted, so the estimates are for its first episodes only.")
-        return job
+        return rewrite
     rest = {
         split: itertools.islice(itertools.chain(fetches[split], iterators[split]), options.max_episodes)
         for split in job.shards
     }
-    is_sequential = bool(job.identity.get("sequential"))
+    is_sequential = pipeline.chain.is_sequential
     stream = Stream(rest, inferred.features, None if is_sequential else first_size, threads, console)
-    return dataclasses.replace(job, stream=stream.run)
+    return Rewrite(pipeline, dataclasses.replace(job, stream=stream.run))
 
 
 def _check_names(request: WriteRequest) -> None:

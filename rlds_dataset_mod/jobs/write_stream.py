@@ -24,7 +24,7 @@ from rlds_dataset_mod.formats.source import Span
 TASK_BYTES = 512 << 20
 
 
-def refuse_second_looks(what: str) -> NoReturn:
+def refuse_for_iterator(what: str) -> NoReturn:
     raise RldsModError(
         f"{what} needs episodes that can be counted and read again, which an iterator's cannot. "
         "Pass a list, or paths with load=; or write the dataset first and then modify it."

@@ -10,25 +10,20 @@ from rlds_dataset_mod.engine.summary import summary_of
 from rlds_dataset_mod.engine.target import finished_provenance
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.source import Shard, Span
-from rlds_dataset_mod.jobs.merge import MergeRequest, plan_merge
-from rlds_dataset_mod.jobs.modify import plan_job
+from rlds_dataset_mod.jobs.rewrite import plan_rewrite
 from rlds_dataset_mod.mixes.deleted_source import finished_without_source
 from rlds_dataset_mod.mixes.entry import MergeEntry, MixEntry
 from rlds_dataset_mod.mixes.outcome import Outcome
+from rlds_dataset_mod.pipeline.merge import Merge
 from rlds_dataset_mod.storage import Location
 
 
 def plan_entry(entry: MixEntry, target_dir: Location | None, options: Options, console: Console) -> Job:
     if isinstance(entry, MergeEntry):
-        request = MergeRequest(
-            sources=[member.source for member in entry.members],
-            own_mods=[member.mods for member in entry.members],
-            mods=entry.mods,
-            keep_common=entry.keep_common,
-            source_key=entry.source_key,
-        )
-        return plan_merge(request, target_dir, options, console)
-    job = plan_job(entry.source, None, target_dir, entry.mods, options, console)
+        sources, own_mods = [m.source for m in entry.members], [m.mods for m in entry.members]
+        merge = Merge(sources, own_mods, entry.keep_common, entry.source_key)
+        return plan_rewrite(merge, None, target_dir, entry.mods, options, console).job
+    job = plan_rewrite(entry.source, None, target_dir, entry.mods, options, console).job
     # The mix was checked for collisions by the entries' names, so the output must bear that name.
     assert job.source is not None
     if (options.output_name or job.source.name.name) != entry.name_in_target:

@@ -11,16 +11,14 @@ from rlds_dataset_mod.engine.target import incompleteness
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.merged import MergeSettings
-from rlds_dataset_mod.formats.provenance import read_provenance
+from rlds_dataset_mod.formats.options import RLDS
 from rlds_dataset_mod.formats.registry import open_source
 from rlds_dataset_mod.formats.slices import split_terms
-from rlds_dataset_mod.formats.tfds.folder import find_dataset
-from rlds_dataset_mod.formats.tfds.sink import TfdsSink
-from rlds_dataset_mod.jobs.identity import request_identity
 from rlds_dataset_mod.mixes.entry import MergeEntry, MixEntry
 from rlds_dataset_mod.mixes.outcome import Outcome
 from rlds_dataset_mod.mods.loading.choice import choose_mods
 from rlds_dataset_mod.mods.loading.plugins import Plugin
+from rlds_dataset_mod.pipeline.job_identity import OF_THE_SINK, request_identity
 from rlds_dataset_mod.storage import Location
 
 
@@ -32,10 +30,12 @@ def finished_without_source(
     It is the engine's check for a finished job, less what only the source can tell.
     """
     try:
-        target = find_dataset(entry.output(target_dir))
-        provenance = read_provenance(target)
+        output = open_source(
+            entry.output(target_dir) if options.to == RLDS else target_dir / entry.name_in_target
+        )
     except RldsModError:
         return None
+    target, provenance = output.folder, output.provenance
     if provenance is None or all(map(_source_is_whole, entry.inputs)):
         return None
     made = _made(provenance, options)
@@ -43,7 +43,7 @@ def finished_without_source(
     flaw = (
         f"it was made differently:\n{describe_differences(made, asked)}"
         if made != asked
-        else incompleteness(target, provenance, TfdsSink.METADATA_FILES, options)
+        else incompleteness(target, provenance, (), options)
     )
     if flaw:
         raise RldsModError(f"{why_not_planned}\n{target} is there, but {flaw}")
@@ -53,7 +53,8 @@ def finished_without_source(
 def _made(provenance: Json, options: Options) -> Json:
     """The stored identity, with its sources' names in place of their metadata."""
     made, source = dict(provenance["job"]), provenance["source"]
-    made.pop("sequential", None)  # It follows from the mods.
+    for key in OF_THE_SINK:  # They follow from the mods and from the output's format.
+        made.pop(key, None)
     if options.allow_missing_shards:
         made.pop("missing_shards", None)
     if "merged" in source:

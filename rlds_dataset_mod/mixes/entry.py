@@ -51,7 +51,7 @@ class MixEntry:
         return str(target_dir / str(self))
 
     def options(self, of_the_mix: Options) -> Options:
-        # `modify` refuses a job without mods unless it names its output, and `mods = []` asks for a copy.
+        # The stored identity of a plain copy, `mods = []`, holds its name.
         output_name = self.output_name if self.mods else self.name_in_target
         return dataclasses.replace(of_the_mix, output_name=output_name)
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from rlds_dataset_mod.console import Console, counted
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.run import run_job
-from rlds_dataset_mod.errors import RldsModError, require_extra
+from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.mixes.check import check_entry, plan_entry
 from rlds_dataset_mod.mixes.entry import MixEntry, choose_entries
 from rlds_dataset_mod.mixes.mix_file import read_mix
 from rlds_dataset_mod.mixes.outcome import Outcome, describe_failures, plan_table, result_table
 from rlds_dataset_mod.mixes.packaged import caveat, find_mix
 from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_run
-from rlds_dataset_mod.mods.loading.plugins import Plugin
+from rlds_dataset_mod.pipeline.opening import load_plugins
 from rlds_dataset_mod.storage import Location, PathLike, locate
 
 _Step = Callable[[MixEntry, Location | None, Options, Console], Outcome]
@@ -26,36 +25,30 @@ _TO_DO = ("to_convert", "to_resume")
 
 def convert_mix(
     mix: PathLike,
-    target_dir: PathLike | None = None,
-    data_dir: PathLike | None = None,
-    only: Sequence[str] | None = None,
-    skip: Sequence[str] = (),
-    **options: Any,
+    target_dir: PathLike | None,
+    data_dir: PathLike | None,
+    only: Sequence[str] | None,
+    skip: Sequence[str],
+    options: Options,
 ) -> list[Outcome]:
     """Returns each dataset's outcome, failures included. A mistake in the mix raises before any work."""
-    run_options = Options(**options)
-    if not target_dir and not run_options.dry_run:
+    if not target_dir and not options.dry_run:
         raise RldsModError("Say where the new datasets go with --target_dir.")
-    if run_options.dropped:
-        raise RldsModError("--dropped lists the episodes of one dataset, so a mix cannot take it.")
     if data_dir == "":
         raise RldsModError("--data_dir is empty. Name a folder, or leave the flag out.")
-    if run_options.executor == "ray":
-        require_extra("ray", "ray", "--executor=ray")
-    for path in run_options.plugin:
-        Plugin.read(path).load()
+    load_plugins(options)
     for name in only or ():
         if name != "bridge" and (reason := caveat(mix, name)):
             raise RldsModError(f"--only={name}: {reason}")
     target = locate(target_dir) if target_dir else None
     entries = choose_entries(read_mix(find_mix(mix), data_dir, target), only, skip)
 
-    run = _MixRun(target, run_options)
+    run = _MixRun(target, options)
     planned = run.check(entries)
     for outcome in planned:
         if not outcome.summary and (warning := caveat(mix, outcome.entry.name)):
             run.console.warn(warning)
-    if run_options.dry_run or not any(outcome.status in _TO_DO for outcome in planned):
+    if options.dry_run or not any(outcome.status in _TO_DO for outcome in planned):
         return planned
     return run.convert(planned)
 

@@ -23,19 +23,41 @@ from rlds_dataset_mod.mods.stages import SlowStage, Stage, make_stage
 class Chain:
     def __init__(self, mods: Sequence[ChosenMod], schema: Schema, console: Console) -> None:
         self.input = self.output = schema
-        self.stages: list[Stage] = []
+        stages: list[Stage] = []
         for chosen in mods:
             if not chosen.is_fast:
                 require_extra("tensorflow", "tf", f"mod {chosen.name}")
             with blame(f"mod {chosen.name}"):
-                self.stages.append(make_stage(chosen, self.output, console))
-            self.output = self.stages[-1].output
+                stages.append(make_stage(chosen, self.output, console))
+            self.output = stages[-1].output
+        self._set_stages(stages)
+
+    def extend(self, later: Chain) -> None:
+        """Adds the very stages of `later`, which several chains may then share."""
+        self.output = later.output
+        self._set_stages([*self.stages, *later.stages])
+
+    def _set_stages(self, stages: list[Stage]) -> None:
+        self.stages = stages
         # Whether each split must pass through in order, in one process.
         self.is_sequential = any(stage.sequential_because for stage in self.stages)
         for stage in self.stages:
             stage.may_keep_state = self.is_sequential
         # Each stage with its position, in the order of running. A sequential chain is also run in parts.
         self._order = list(enumerate(self.stages)) if self.is_sequential else filters_first(self.stages)
+
+    def for_episode(self, split: str, index: int) -> Chain:
+        """In a merge, each source has a chain of its own."""
+        return self
+
+    def source_keys(self) -> dict[str, str]:
+        """For each output key that the input has, its key there. Follows renames."""
+        keys = {key: key for key in self.input.leaves}
+        for stage in self.stages:
+            renamed = {old.key: new.key for old, new in getattr(stage.mod, "renamed_leaves", ())}
+            moved = ((renamed.get(key, key), first) for key, first in keys.items())
+            keys = {key: first for key, first in moved if key in stage.output.leaves}
+        return keys
 
     def announce(self, console: Console) -> None:
         slow = [stage for stage in self.stages if isinstance(stage, SlowStage)]
@@ -45,7 +67,7 @@ class Chain:
                 "which has its own mod_features or mod_dataset."
             )
             console.say("\n  ".join([path, *(line for stage in slow for line in stage.describe_decoding())]))
-        else:
+        elif self.stages:
             console.say("Taking the fast path.")
         for stage in self.stages:
             if stage.sequential_because:
@@ -69,6 +91,7 @@ class Chain:
         with blame(f"mod {stage.name}"):
             results = stage.run(episode, tallies[position])
         for result in results:
+            result.identify = episode.identify  # A mod_dataset makes new episodes.
             yield from self.run(result, tallies, start + 1, stop)
 
     @contextmanager

@@ -5,14 +5,14 @@ from __future__ import annotations
 from contextlib import suppress
 
 from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.episodes.pictures import cameras
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.sampling import sample_episodes
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.images.sheet import Group, draw_sheet
-from rlds_dataset_mod.mods.builtin.pictures import cameras
 from rlds_dataset_mod.reports.frames import camera_name, episode_name, frame_tile
-from rlds_dataset_mod.reports.output_file import output_file
 from rlds_dataset_mod.storage import PathLike
+from rlds_dataset_mod.storage.output_file import output_file
 
 _FEWEST_EPISODES, _MOST_EPISODES = 3, 6
 

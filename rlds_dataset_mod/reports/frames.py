@@ -7,11 +7,10 @@ import numpy as np
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.pictures import as_picture
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.images.decode import read_header
 from rlds_dataset_mod.images.display import Range, colour_to_rgb, depth_range, depth_to_rgb, mask_to_rgb
 from rlds_dataset_mod.images.sheet import Tile, thumbnail
-from rlds_dataset_mod.mods.builtin.pictures import as_picture
 
 
 def camera_name(leaf: Leaf) -> str:
@@ -23,11 +22,18 @@ def episode_name(episode: Episode) -> str:
 
 
 def frame_tile(
-    episode: Episode, leaf: Leaf, step: int, label: str = "", limits: Range | None = None
+    episode: Episode,
+    leaf: Leaf,
+    step: int,
+    label: str = "",
+    limits: Range | None = None,
+    as_written: bool = False,
 ) -> tuple[Tile, Range | None]:
     """The tile, and for depth the range of its colours; `limits` is that of a frame to compare with."""
     try:
         cell = _cell_at(episode, leaf, step)
+        if cell and as_written and leaf.kind == "image":  # So that compression shows too.
+            cell = Cell(cell.encode(leaf)[0], leaf, cell.step)
         value = cell.value() if cell else None
         steps = episode.num_steps
     except DataError:
@@ -37,9 +43,7 @@ def frame_tile(
         return Tile(None, note="no frame"), None
     height, width = value.shape[picture.row_axis : picture.row_axis + 2]
     frame = value[(0,) * picture.row_axis].reshape(height, width, -1)
-    stored_as = "tensor"
-    if leaf.kind == "image":
-        stored_as = "raw" if isinstance(cell.stored, np.ndarray) else read_header(cell.stored).format
+    stored_as = "tensor" if leaf.kind != "image" else header.format if (header := cell.header()) else "raw"
     details = [f"step {step} of {steps}"] if leaf.per_step else []
     # Depth is sometimes stored as three equal channels, and not always named so.
     is_plane = frame.shape[2] < 3 or bool((frame == frame[..., :1]).all())

@@ -9,10 +9,11 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json, Leaf, dtype_name, fits_shape
+from rlds_dataset_mod.episodes.meaning import meaning_to_json
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.sampling import sample_episodes
 from rlds_dataset_mod.formats.source import Source
-from rlds_dataset_mod.images.decode import ImageHeader, read_header
+from rlds_dataset_mod.images.decode import ImageHeader
 
 _EPISODES = 24
 _HEADERS_AN_EPISODE = 16
@@ -47,6 +48,7 @@ def inspect_source(source: Source, warn: Callable[[str], None]) -> Json:
             {"min": min(steps), "mean": sum(steps) / len(steps), "max": max(steps)} if steps else None
         ),
         "features": {key: sample.describe(leaf) for key, leaf in source.schema.leaves.items()},
+        "meaning": meaning_to_json(source.schema),
         "provenance": source.provenance,
     }
 
@@ -81,11 +83,7 @@ class _Sample:
         if leaf.kind == "image":
             cells = episode.column(leaf).cells()
             for cell in cells[:: max(len(cells) // _HEADERS_AN_EPISODE, 1)]:
-                self.headers[leaf.key].add(
-                    ImageHeader("raw", *cell.value().shape[:3])
-                    if isinstance(cell.stored, np.ndarray)
-                    else read_header(cell.stored)
-                )
+                self.headers[leaf.key].add(cell.header() or ImageHeader("raw", *cell.value().shape[:3]))
         elif leaf.is_text and not leaf.shape and leaf.key not in self._examples:
             texts = np.asarray(episode.column(leaf).flat_values())
             if text := next(filter(None, texts.flat), None):
@@ -104,6 +102,9 @@ class _Sample:
         if leaf.kind == "image":
             stored = sorted({header[:3] for header in self.headers.get(leaf.key, ())})
             feature["stored"] = [dict(zip(("format", "height", "width"), s, strict=True)) for s in stored]
+            # A camera's declared encoding is only what it would get in RLDS.
+            if codecs := {header[0] for header in stored} - {"jpeg", "png", "raw"}:
+                feature["encoding"] = min(codecs)
         if leaf.key in self._examples:
             feature["example"] = self._examples[leaf.key]
         return feature

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,10 @@ import numpy as np
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
+from rlds_dataset_mod.episodes.pictures import cameras
 from rlds_dataset_mod.errors import DataError, ModError
 from rlds_dataset_mod.formats.source import Shard
-from rlds_dataset_mod.formats.tfds.example_store import ExampleStore, serialize
 from rlds_dataset_mod.images.sheet import Group, Tile
-from rlds_dataset_mod.mods.builtin.pictures import cameras
 from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.reports.frames import camera_name, episode_name, frame_tile
 
@@ -35,6 +34,10 @@ class TracedEpisode(Episode):
 
     source_steps: np.ndarray | None = None
 
+    @classmethod
+    def of(cls, unread: Episode) -> TracedEpisode:
+        return cls(unread.schema, unread.store, unread.split, unread.index, unread.identify)
+
     def take_steps(self, steps: np.ndarray) -> None:
         super().take_steps(steps)
         self.source_steps = steps if self.source_steps is None else self.source_steps[steps]
@@ -42,22 +45,37 @@ class TracedEpisode(Episode):
 
 def camera_pairs(chain: Chain) -> list[CameraPair]:
     """Follows each camera through the mods, so that one that takes another's name is not mistaken for it."""
-    keys = {leaf.key: leaf.key for leaf in cameras(chain.input)}
-    for stage in chain.stages:
-        pairs = getattr(stage.mod, "renamed_leaves", ())
-        renamed = {old.key: new.key for old, new in pairs}
-        keys = {first: renamed.get(key, key) for first, key in keys.items()}
-        keys = {first: key for first, key in keys.items() if key in stage.output.leaves}
+    keys = {first: key for key, first in chain.source_keys().items()}
     kept = [
         CameraPair(leaf, chain.output.leaves.get(keys.get(leaf.key, ""))) for leaf in cameras(chain.input)
     ]
     return kept + [CameraPair(None, leaf) for leaf in cameras(chain.output) if leaf.key not in keys.values()]
 
 
-def compare_episodes(
+def compare_sources(
+    places: Mapping[Chain, Iterable[tuple[Shard, int]]], seconds: float, console: Console
+) -> tuple[list[str], list[Group]]:
+    """The cameras' names, and a group of tiles for each of a few episodes of each source."""
+    pairs = {chain: camera_pairs(chain) for chain in places}
+    labels = list(dict.fromkeys(str(pair) for own in pairs.values() for pair in own))
+    count, groups = max(_EPISODES // len(places), 1), []
+    for chain, own in pairs.items():
+        found = (
+            _compare_episodes(chain, own, places[chain], count, seconds / len(places), console) if own else []
+        )
+        for title, rows in found:
+            by_label = dict(zip(map(str, own), rows, strict=True))
+            groups.append(
+                Group(title, [by_label.get(label, [Tile(None, note="absent")] * 2) for label in labels])
+            )
+    return labels, groups
+
+
+def _compare_episodes(
     chain: Chain,
     pairs: list[CameraPair],
     places: Iterable[tuple[Shard, int]],
+    count: int,
     seconds: float,
     console: Console,
 ) -> list[Group]:
@@ -69,9 +87,8 @@ def compare_episodes(
         (stored,) = shard.read(number, number + 1)
         try:
             before = stored.open(chain.input)
-            traced = TracedEpisode(chain.input, shard.column_store(stored.content), shard.split, stored.index)
-            result = next(chain.run(traced, chain.new_tallies()), None)
-            if result is not None or len(dropped) < _EPISODES:
+            result = next(chain.run(TracedEpisode.of(stored.open(chain.input)), chain.new_tallies()), None)
+            if result is not None or len(dropped) < count:
                 group = Group(episode_name(before), list(_rows(pairs, before, result)))
                 (dropped if result is None else kept)[shard.split, stored.index] = group
         except DataError as error:  # What becomes of it is for the run to decide, by --on_error.
@@ -83,21 +100,19 @@ def compare_episodes(
         except ModError:
             with stored.located():
                 raise
-        if len(kept) == _EPISODES or time.monotonic() > deadline:
+        if len(kept) == count or time.monotonic() > deadline:
             break
     if dropped and not kept:
         console.warn("the mods dropped every episode that the preview tried.")
     return [group for _, group in sorted((kept or dropped).items())]
 
 
-def _rows(pairs: list[CameraPair], before: Episode, result: Episode | None) -> Iterator[list[Tile]]:
-    after, old_step, new_step = None, before.num_steps // 2, 0
-    if result is not None:
-        # Read back from the bytes to be written, so that compression and every pending edit show.
-        after = Episode(result.schema, ExampleStore(b"".join(serialize(result))))
+def _rows(pairs: list[CameraPair], before: Episode, after: Episode | None) -> Iterator[list[Tile]]:
+    old_step, new_step = before.num_steps // 2, 0
+    if after is not None:
         new_step = after.num_steps // 2
         # A mod_dataset does not say which steps it kept; the middle of both is then the nearest.
-        kept = result.source_steps if isinstance(result, TracedEpisode) else None
+        kept = after.source_steps if isinstance(after, TracedEpisode) else None
         if kept is not None and len(kept) == after.num_steps:
             old_step = int(kept[new_step])
     for old, new in pairs:
@@ -107,4 +122,4 @@ def _rows(pairs: list[CameraPair], before: Episode, result: Episode | None) -> I
         if after is None or new is None:
             yield [left, Tile(None, note="episode dropped" if after is None else "dropped")]
         else:
-            yield [left, frame_tile(after, new, new_step, "after: ", limits)[0]]
+            yield [left, frame_tile(after, new, new_step, "after: ", limits, as_written=True)[0]]

@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from rlds_dataset_mod.console import Console, counted
 from rlds_dataset_mod.engine.execute import execute
-from rlds_dataset_mod.engine.job import Job, PackedRecipe
-from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.job import PackedRecipe
 from rlds_dataset_mod.engine.plan import Task
-from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.engine.receipt import Receipt, total_tallies
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json, Leaf
+from rlds_dataset_mod.episodes.pictures import looks_like_picture
+from rlds_dataset_mod.episodes.roles import is_stated, leaves_with_role
 from rlds_dataset_mod.episodes.schema import Schema, is_glob
 from rlds_dataset_mod.episodes.vectors import is_vector, read_matrix, width
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.formats.source import Source
-from rlds_dataset_mod.jobs.mod_recipe import ModRecipe
-from rlds_dataset_mod.jobs.modify import load_plugins, plan_rewrite
-from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
-from rlds_dataset_mod.mods.loading.choice import Mods, choose_mods
-from rlds_dataset_mod.mods.loading.fingerprint import ignoring_changes_by_the_run
+from rlds_dataset_mod.pipeline.pipeline import Pipeline
 from rlds_dataset_mod.reports.statistics import SpooledRows, zero_statistics
-from rlds_dataset_mod.reports.trial import decided
-
-_DEFAULT_PROPRIO = "steps/observation/state"
+from rlds_dataset_mod.storage.temporary import temporary_file
 
 
 class _TaskRows(NamedTuple):
@@ -40,28 +33,17 @@ class _TaskRows(NamedTuple):
 
 
 def dataset_statistics(
-    source: Source,
-    mods: Mods | None,
-    action: Sequence[str],
-    proprio: Sequence[str] | None,
-    options: Options,
-    console: Console,
+    pipeline: Pipeline, action: Sequence[str] | None, proprio: Sequence[str] | None
 ) -> Json:
     """Several keys are joined in the order given. `proprio` is None for the default, empty for none."""
-    if not source.schema.is_rlds:
-        raise RldsModError(f"{source.folder} has no `steps`. Its keys are: {listed(source.schema.leaves)}.")
-    with ignoring_changes_by_the_run():
-        # The job of `modify` with nowhere to write, so that every mod acts exactly as it does there.
-        plugins = load_plugins(None, options)
-        job = plan_rewrite(source, None, choose_mods(mods), plugins, options, console)
-        schema = cast(ModRecipe, job.recipe.open()).chain.output
-        action_leaves = _chosen(schema, "--action", action or ["action"])
-        proprio_leaves = (
-            _default_proprio(schema, console) if proprio is None else _chosen(schema, "--proprio", proprio)
-        )
-        console.say(_description(job, action_leaves, proprio_leaves))
-        job = decided(job, options, console)
-        joint, steps, episodes = _measure(job, [*action_leaves, *proprio_leaves], options, console)
+    pipeline.require_steps()
+    schema, console = pipeline.schema, pipeline.console
+    action_leaves = _chosen(schema, "--action", action or [_default_action(schema)])
+    proprio_leaves = (
+        _default_proprio(schema, console) if proprio is None else _chosen(schema, "--proprio", proprio)
+    )
+    console.say(_description(pipeline, action_leaves, proprio_leaves))
+    joint, steps, episodes = _measure(pipeline.decided(), [*action_leaves, *proprio_leaves])
     cut = sum(map(width, action_leaves))
     return {
         "action": {name: values[:cut] for name, values in joint.items()},
@@ -74,54 +56,43 @@ def dataset_statistics(
     }
 
 
-def _description(job: Job, action: list[Leaf], proprio: list[Leaf]) -> str:
+def _description(pipeline: Pipeline, action: list[Leaf], proprio: list[Leaf]) -> str:
     """It is not stored in the file, because the trainers turn every entry there into an array."""
-    values = (
-        f"the values after {listed(mod['name'] for mod in job.mods)}" if job.mods else "the stored values"
-    )
-    lines = [f"Describing {values}, in {listed(job.shards)}:"]
+    mods = [mod.name for mod in pipeline.chosen]
+    values = f"the values after {listed(mods)}" if mods else "the stored values"
+    lines = [f"Describing {values}, in {listed(pipeline.selection.shards)}:"]
     for name, leaves in (("action", action), ("proprio", proprio)):
         parts = (f"{leaf.key} ({counted(width(leaf), 'number')})" for leaf in leaves)
         lines.append(f"  {name}: {listed(parts, separator=', then ')}")
-    if not job.mods:
+    if not mods:
         lines.append("If your trainer transforms them before it normalises, give that transform with --mods.")
     return "\n".join(lines)
 
 
-def _measure(job: Job, leaves: list[Leaf], options: Options, console: Console) -> tuple[Json, int, int]:
+def _measure(pipeline: Pipeline, leaves: list[Leaf]) -> tuple[Json, int, int]:
     """The statistics, and the numbers of steps and of episodes."""
-    episodes, receipts = 0, []
-    with tempfile.TemporaryFile() as spool:
+    episodes, receipts, console = 0, [], pipeline.console
+    work = partial(_read_rows, pipeline.packed(), leaves)
+    with temporary_file() as spool:
         rows = SpooledRows(spool, sum(map(width, leaves)))
-        with closing(
-            execute(partial(_read_rows, job.recipe, leaves), job.tasks(), options, console)
-        ) as results:
+        with closing(execute(work, pipeline.tasks(), pipeline.options, console)) as results:
             for task, result in results:
-                _spool(rows, task.number, result.rows)
+                rows.add(task.number, result.rows)
                 episodes += result.episodes
                 receipts.append(result.receipt)
-        lines, warnings = job.report(job.total_tallies(receipts))
+        lines, warnings = pipeline.chain.report(total_tallies(receipts, len(pipeline.chosen)))
         if skipped := [f"{s['split']} {s['episode']}" for receipt in receipts for s in receipt.skipped]:
             warnings.append(f"left out {counted(len(skipped), 'damaged episode')}: {listed(skipped, 10)}.")
         for warning in warnings:
             console.warn(warning)
         if not rows.count:
             raise RldsModError(
-                "; ".join([f"There are no steps to describe in {listed(job.shards)}", *lines]) + "."
+                "; ".join([f"There are no steps to describe in {listed(pipeline.selection.shards)}", *lines])
+                + "."
             )
         for line in lines:
             console.say(line)
         return rows.statistics(), rows.count, episodes
-
-
-def _spool(rows: SpooledRows, number: int, block: np.ndarray) -> None:
-    try:
-        rows.add(number, block)
-    except OSError as error:
-        raise RldsModError(
-            f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
-            "Set TMPDIR to a folder with more room."
-        ) from None
 
 
 def _can_describe(leaf: Leaf) -> bool:
@@ -154,10 +125,25 @@ def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
     return chosen
 
 
+def _default_action(schema: Schema) -> str:
+    """The key of the action, or of the dict that holds its parts."""
+    paths = [leaf.path for leaf in leaves_with_role(schema, "action")]
+    return (
+        "/".join(paths[0] if len(paths) == 1 else paths[0][:2])
+        if len({p[:2] for p in paths}) == 1
+        else "action"
+    )
+
+
 def _default_proprio(schema: Schema, console: Console) -> list[Leaf]:
-    leaf = schema.leaves.get(_DEFAULT_PROPRIO)
-    if leaf and _can_describe(leaf):
-        return [leaf]
+    # Where the state is guessed to be several keys, only the trainer knows which it joins.
+    states = leaves_with_role(schema, "state")
+    if (
+        len(states) == 1
+        and (states[0].path[-1] == "state" or is_stated(states[0]))
+        and _can_describe(states[0])
+    ):
+        return states
     candidates = _short_keys(schema.leaves_under(("steps", "observation")))
     console.warn(
         "there is no vector observation/state, so the proprio statistics are zeros, as OpenVLA writes them."

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from rlds_dataset_mod.console import Console, counted, format_bytes, format_seconds
 from rlds_dataset_mod.engine.cores import usable_cores
@@ -17,16 +15,16 @@ from rlds_dataset_mod.engine.job import Job
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.receipt import Receipt
-from rlds_dataset_mod.engine.scan import Scan
 from rlds_dataset_mod.engine.summary import Summary
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.sampling import scattered
 from rlds_dataset_mod.formats.source import Shard, Span
 from rlds_dataset_mod.images.sheet import draw_sheet
-from rlds_dataset_mod.jobs.mod_recipe import ModRecipe
-from rlds_dataset_mod.reports.output_file import nearest_existing, output_file
-from rlds_dataset_mod.reports.preview import camera_pairs, compare_episodes
+from rlds_dataset_mod.jobs.rewrite import Rewrite
+from rlds_dataset_mod.mods.chain import Chain
+from rlds_dataset_mod.reports.preview import compare_sources
 from rlds_dataset_mod.storage import PathLike
+from rlds_dataset_mod.storage.output_file import nearest_existing, output_file
 
 # A dry run ends at the first of: enough kept episodes, a few of them and some seconds, many seconds.
 _ENOUGH_KEPT, _FEW_KEPT = 64, 3
@@ -44,44 +42,36 @@ class _Attempt(NamedTuple):
     seconds: float
 
 
-def decided(job: Job, options: Options, console: Console) -> Job:
-    """The job after its first look at every episode, if it needs one. Writes nothing."""
-    return dataclasses.replace(job.decide(Scan(options, console)), decide=None) if job.decide else job
-
-
-def write_preview(job: Job, path: PathLike, console: Console) -> None:
-    assert job.source is not None
-    file = output_file(path, ".png", job.source.folder, job.target)
-    chosen = _chosen(job)
-    recipe = cast(ModRecipe, job.recipe.open())
-    chain = recipe.chain_for(next(iter(chosen)))
-    # In a merge, each source has its own chain.
-    chosen = {shard: ranges for shard, ranges in chosen.items() if recipe.chain_for(shard) is chain}
-    pairs = camera_pairs(chain)
+def write_preview(rewrite: Rewrite, path: PathLike) -> None:
+    source, chain, console = rewrite.pipeline.source, rewrite.pipeline.chain, rewrite.pipeline.console
+    file = output_file(path, ".png", *source.folders(), rewrite.job.target)
     if any(stage.sees_whole_split for stage in chain.stages):
         console.say("The preview gives the mods one episode at a time, so the run may keep others.")
+    # In a merge, each source has its own chain.
+    by_chain: dict[Chain, _Chosen] = {}
+    for shard, ranges in _chosen(rewrite.job).items():
+        by_chain.setdefault(chain.for_episode(shard.split, shard.first_index), {})[shard] = ranges
     with chain.state_restored():
-        groups = compare_episodes(chain, pairs, _sample(chosen), _MANY_SECONDS, console) if pairs else []
+        labels, groups = compare_sources(
+            {own: _sample(c) for own, c in by_chain.items()}, _MANY_SECONDS, console
+        )
     if not groups:
-        lacking = "readable episode" if pairs else "images"
-        console.warn(f"{job.source.folder} has no {lacking} to draw, so {file} is not written.")
+        lacking = "readable episode" if labels else "images"
+        console.warn(f"{source.folder} has no {lacking} to draw, so {file} is not written.")
         return
-    title = f"{job.source.name} before and after {', '.join(mod['name'] for mod in job.mods) or 'copying'}"
-    file.write_bytes(draw_sheet(title, list(map(str, pairs)), groups))
+    mods = ", ".join(mod.name for mod in rewrite.pipeline.chosen) or "copying"
+    file.write_bytes(draw_sheet(f"{source.name} before and after {mods}", labels, groups))
     console.say(f"Preview: {file}")
 
 
-def dry_run(job: Job, options: Options, console: Console) -> Summary:
-    chosen = _chosen(job)
+def dry_run(rewrite: Rewrite) -> Summary:
+    pipeline, job = rewrite
+    options, console, chosen = pipeline.options, pipeline.console, _chosen(job)
     counts = _counts(chosen)
     episodes = sum(count for _, count in counts)
     size = sum((shard.size or 0) * count / shard.episodes for shard, count in counts)
-    recipe = cast(ModRecipe, job.recipe.open())
-    chains = dict.fromkeys(map(recipe.chain_for, chosen))
-    is_sequential = any(chain.is_sequential for chain in chains)
-    with ExitStack() as stack:
-        for chain in chains:
-            stack.enter_context(chain.state_restored())
+    is_sequential = pipeline.chain.is_sequential
+    with pipeline.chain.state_restored():
         attempts = _attempts_in_order(job) if is_sequential else list(_scattered_attempts(job, chosen))
     tried_episodes = sum(attempt.receipt.episodes_in for attempt in attempts)
     receipts = [attempt.receipt for attempt in attempts]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import threading
 from collections.abc import Generator
 from contextlib import closing
@@ -10,16 +11,15 @@ from itertools import islice
 import numpy as np
 
 from rlds_dataset_mod.console import Console
-from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.vectors import width
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.sampling import scattered
-from rlds_dataset_mod.formats.source import Source
+from rlds_dataset_mod.pipeline.pipeline import Pipeline
 from rlds_dataset_mod.reports.scan.compare import Comparison, compare_facts
 from rlds_dataset_mod.reports.scan.measure import EpisodeFacts, EpisodeMeasurer
 from rlds_dataset_mod.reports.scan.roles import Roles, dimensions, short_key
-from rlds_dataset_mod.reports.scan.run import in_dataset_order, scan_batches
+from rlds_dataset_mod.reports.scan.run import in_dataset_order, measure_stored, scan_batches
 
 _ROWS_IN_A_REPLY = 20_000
 _SAMPLED_STEPS = 200_000
@@ -33,21 +33,20 @@ _SAMPLE_EPISODES, _SAMPLE_BYTES = 100, 256 << 20
 class LiveScan:
     def __init__(
         self,
-        source: Source,
+        pipeline: Pipeline,
         roles: Roles,
         *,
         deep: bool = False,
         keeps_common: bool = False,
-        n_workers: int | None = None,
         saved: list[EpisodeFacts] | None = None,
     ) -> None:
         """`saved` holds the rows of an earlier scan's table, which then stands in for a new one."""
+        source = pipeline.source
         self._source, self._roles, self._keeps_common, self._saved = source, roles, keeps_common, saved
-        self._options, self._console = Options(n_workers=n_workers), Console(quiet=True)
+        self._pipeline = dataclasses.replace(pipeline, console=Console(quiet=True))
+        self._console = self._pipeline.console
         episodes = _SAMPLE_EPISODES if saved is not None else sum(map(source.count, source.splits))
-        self._measurer = EpisodeMeasurer(
-            source.schema, roles, deep, max(_SAMPLED_STEPS // max(episodes, 1), 1)
-        )
+        self._measurer = EpisodeMeasurer(roles, deep, max(_SAMPLED_STEPS // max(episodes, 1), 1))
         # Requests read these while the thread adds rows or replaces the others whole, so no lock is needed.
         self._rows: list[EpisodeFacts] = list(saved or ())
         self._summary: Json = {"version": 0}
@@ -93,7 +92,7 @@ class LiveScan:
     def _scan(self) -> None:
         compared = 0
         try:
-            with closing(scan_batches(self._source, self._measurer, self._options, self._console)) as batches:
+            with closing(scan_batches(self._pipeline, self._measurer)) as batches:
                 for batch in batches:
                     if self._stopping.is_set():
                         return
@@ -128,7 +127,8 @@ class LiveScan:
         budget = _SAMPLE_BYTES
         for shard, number in islice(scattered([(s, s.episodes) for s in shards]), _SAMPLE_EPISODES):
             (stored,) = shard.read(number, number + 1)
-            yield self._measurer.measure(stored)
+            if facts := measure_stored(self._pipeline.recipe, self._measurer, stored):
+                yield facts
             budget -= stored.size
             if budget < 0 or self._stopping.is_set():
                 return

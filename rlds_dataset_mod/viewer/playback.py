@@ -14,7 +14,7 @@ from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.source import Source, Span, StoredEpisode
 from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.reports.preview import TracedEpisode, camera_pairs
-from rlds_dataset_mod.reports.scan.measure import open_checked
+from rlds_dataset_mod.reports.scan.measure import checked
 from rlds_dataset_mod.reports.scan.roles import Roles, find_roles
 from rlds_dataset_mod.viewer.pictures import CameraFrames
 from rlds_dataset_mod.viewer.series import episode_metadata, plotted_features
@@ -54,7 +54,7 @@ class Playback:
         stored = next(iter(self._source.read(Span(split, index, index + 1))))
         opened = _Opened()
         with stored.located():
-            episode = open_checked(stored, self._source.schema)
+            episode = checked(stored.open(self._source.schema))
             cameras = {leaf.key: CameraFrames(leaf, episode.column(leaf)) for leaf in self._roles.cameras}
             opened.description = _describe(episode, self._roles) | {
                 "cameras": list(map(opened.add_camera, cameras.values()))
@@ -70,7 +70,7 @@ class Playback:
     def _after(
         self, chain: Chain, stored: StoredEpisode, opened: _Opened, before: dict[str, CameraFrames]
     ) -> Json:
-        traced = TracedEpisode(chain.input, stored.open(chain.input).store, stored.shard.split, stored.index)
+        traced = TracedEpisode.of(stored.open(chain.input))
         results = list(chain.run(traced, chain.new_tallies()))
         if not results:
             return {"note": "The mods drop this episode."}

@@ -131,7 +131,7 @@ def test_a_stopped_run_resumes(job, stop, status):
 CRASHING_RUN = """
 import os, sys
 from rlds_dataset_mod.cli.main import main
-import rlds_dataset_mod.jobs.modify
+import rlds_dataset_mod.jobs.rewrite
 
 changes = []
 def crash(event, arguments):

@@ -11,13 +11,13 @@ import pytest
 import tensorflow as tf
 
 from rlds_dataset_mod import RldsModError, convert_dataset, merge_datasets, modify_dataset
-from rlds_dataset_mod.jobs.holdout import held_out_groups
-from rlds_dataset_mod.jobs.shuffle import ShuffledSplit
 from rlds_dataset_mod.mod_functions import TfdsModFunction
 from rlds_dataset_mod.mods import EpisodeFilter
 from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates, LimitEpisodes
 from rlds_dataset_mod.mods.builtin.episode_filters import FilterEpisodes
 from rlds_dataset_mod.mods.builtin.select_episodes import SelectEpisodes
+from rlds_dataset_mod.pipeline.holdout import held_out_groups
+from rlds_dataset_mod.pipeline.shuffle import ShuffledSplit
 from tests.jobs.tasks import read_csv, sorted_by_task, write_tasks
 from tests.support import F, folder_bytes, ids, read_json, read_records, shard_paths, write_records
 

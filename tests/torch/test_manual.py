@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.convert.folders import rlds_mod
+from tests.record_tools.folders import rlds_mod
 from tests.support import REPOSITORY
 
 pytest.importorskip("torch")

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import STRING, Json, Leaf, Level, Node, Path, Shape
+from rlds_dataset_mod.episodes.pictures import must_be_exact
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
 from rlds_dataset_mod.formats.python.overrides import IMAGE_ENCODINGS, Overrides
 from rlds_dataset_mod.formats.python.pictures import image_file, is_channels_first, picture_shape
 from rlds_dataset_mod.formats.python.recording import (
-    EXACT_PICTURE_NAME,
     STEPS,
     PythonNumbers,
     Recording,
@@ -150,7 +150,9 @@ def _is_float_picture(shape: Shape) -> bool:
 
 def _raw_picture(plain: Leaf, settings: Json) -> Feature:
     shape = picture_shape(plain.shape) or plain.shape
-    is_photo = (plain.dtype, shape[2:]) == (_UINT8, (3,)) and not EXACT_PICTURE_NAME.search(plain.key)
+    is_photo = (plain.dtype, shape[2:]) == (_UINT8, (3,)) and not must_be_exact(
+        plain.replace(kind="image", shape=shape)
+    )
     leaf = plain.replace(
         kind="image",
         shape=settings.get("shape", shape),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from rlds_dataset_mod.episodes.leaf import STRING, Path
+from rlds_dataset_mod.episodes.leaf import STRING, Leaf, Path
+from rlds_dataset_mod.episodes.pictures import must_be_exact
 from rlds_dataset_mod.errors import DataError, listed
 
 # An entry has a value for each step, or just one outside "steps". It is an array with the steps first, an
@@ -20,8 +20,6 @@ Recording = dict[Path, Any]
 
 STEPS = "steps"
 FLAGS = ("is_first", "is_last", "is_terminal")
-# Pictures whose values are measurements or labels, which JPEG would falsify.
-EXACT_PICTURE_NAME = re.compile("depth|disparity|mask|seg|label|instance|semantic", re.IGNORECASE)
 
 
 class PythonNumbers(list):
@@ -161,7 +159,9 @@ def _convert(value: Any, path: Path) -> np.ndarray:
             value.encode(errors="surrogateescape") if isinstance(value, str) else bytes(value), STRING
         )
     if _is_picture(value):
-        holds_labels = value.mode == "P" and EXACT_PICTURE_NAME.search(key_of(path))
+        holds_labels = value.mode == "P" and must_be_exact(
+            Leaf(path, shape=(None, None, 1), dtype=np.dtype("uint8"), kind="image")
+        )
         is_coded = value.mode in ("P", "PA", "CMYK", "YCbCr", "HSV", "LAB") and not holds_labels
         value = value.convert("RGB") if is_coded else value
     elif hasattr(value, "detach"):  # A torch tensor, which may be on a GPU or have a gradient.

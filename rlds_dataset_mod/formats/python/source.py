@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from rlds_dataset_mod.console import counted
+from rlds_dataset_mod.episodes.identity import Identity, new_id
 from rlds_dataset_mod.episodes.leaf import Json, Path
 from rlds_dataset_mod.episodes.store import LazyColumns
 from rlds_dataset_mod.errors import DataError, listed
@@ -68,6 +69,9 @@ class PythonShard(Shard):
     def where(self, index: int) -> str:
         return f"split {self.split}, episode {index}"
 
+    def identify(self, stored: StoredEpisode) -> Identity:
+        return Identity(new_id(stored.size, stored.checksum), f"Python {self.split} #{stored.index}")
+
     def stored(self, fetch: Fetch, index: int) -> StoredEpisode:
         try:
             recording = fetch()
@@ -92,6 +96,10 @@ class EpisodeShard(PythonShard):
         if start < stop:
             yield self.stored(self.fetch, self.first_index)
 
+    def identify(self, stored: StoredEpisode) -> Identity:
+        identity = super().identify(stored)
+        return identity._replace(origin=self.location.name) if self.label else identity
+
     def where(self, index: int) -> str:
         return super().where(index) + (f" ({self.label})" if self.label else "")
 
@@ -111,13 +119,16 @@ class IteratorShard(PythonShard):
 
 @dataclass(frozen=True, kw_only=True)
 class PythonSource(Source):
+    READ_FLAGS = ("fps",)
+
+    given_fps: float | None
     origin: str  # Where the episodes come from, in words.
     is_counted: bool
     request: Json  # What decides the episodes, besides what their shards' stamps cover.
 
     def identity(self) -> Json:
         features = {key: [leaf.describe(), leaf.spec] for key, leaf in self.schema.leaves.items()}
-        return {**self.request, "metadata": digest([self.info, self.fps, features])}
+        return {**self.request, "metadata": digest([self.info, self.given_fps, features])}
 
     def folders(self) -> list[Location]:
         return []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.formats.options import FormatOptions
-from rlds_dataset_mod.formats.sink import Sink
+from rlds_dataset_mod.formats.sink import Sink, Touched
 from rlds_dataset_mod.formats.source import DatasetName, Source
 from rlds_dataset_mod.formats.tfds.folder import INFO_FILE
 from rlds_dataset_mod.formats.tfds.sink import TfdsSink
@@ -20,5 +20,7 @@ def open_source(location: Location, options: FormatOptions) -> Source:
     return open_folder(location)
 
 
-def make_sink(name: DatasetName, source: Source, schema: Schema, options: FormatOptions) -> Sink:
+def make_sink(
+    name: DatasetName, source: Source, schema: Schema, options: FormatOptions, touched: Touched
+) -> Sink:
     return TfdsSink.for_rewrite(name, source, schema)

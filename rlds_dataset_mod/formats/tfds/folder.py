@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
+from rlds_dataset_mod.formats.markers import is_dataset
+from rlds_dataset_mod.formats.source import VERSION
 from rlds_dataset_mod.storage import Location, PathLike, locate
 from rlds_dataset_mod.storage.json_files import read_json
 
 INFO_FILE = "dataset_info.json"
 DEFAULT_CONFIG_FILE = ".config/metadata.json"
-VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
 class DatasetNotFound(RldsModError):
@@ -52,6 +53,8 @@ def _version_folder(folder: Location, version: str | None, may_descend: bool = T
     entries = folder.listing()
     if INFO_FILE in entries and version in (None, folder.name):
         return folder
+    if version is None and "meta" in entries and is_dataset(lambda name: (folder / name).stat()):
+        return None  # It is a dataset of another format, and release 0.2.0 could write a version inside it.
     versions = [name for name in entries if VERSION.fullmatch(name) and fnmatchcase(name, version or "*")]
     for name in sorted(versions, key=lambda name: [int(part) for part in name.split(".")], reverse=True):
         if (folder / name / INFO_FILE).stat():

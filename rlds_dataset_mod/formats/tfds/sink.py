@@ -15,6 +15,7 @@ from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.formats.merged import members_of
 from rlds_dataset_mod.formats.provenance import Checksummer, file_checksum
 from rlds_dataset_mod.formats.sink import SMALL_PART_BYTES, Assembled, Assembly, Part, PartFiles, Sink
 from rlds_dataset_mod.formats.source import DatasetName, Source
@@ -68,9 +69,12 @@ class TfdsSink(Sink):
             name.config is not None and default_config(source.folder.parent.parent) == name.config,
         )
         if left := [file for file, is_copied in side_files.items() if not is_copied]:
-            sink.warnings.append(
-                f"folders and very large files beside the shards are not copied: {listed(left)}."
-            )
+            sink.warnings.append(f"these files and folders beside the data are not copied: {listed(left)}.")
+        for member in members_of(source):
+            if member.source is not source and (files := member.source.side_files()):
+                sink.warnings.append(
+                    f"{member.label}: a merge does not copy the files beside the data: {listed(files)}."
+                )
         if source.info.get("disableShuffling") and schema.is_rlds:
             sink.notes.append(
                 "The output keeps the order, but not the flag disableShuffling, which dlimp cannot read."

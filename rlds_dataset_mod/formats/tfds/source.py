@@ -12,10 +12,11 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.options import RLDS
 from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, read_provenance
-from rlds_dataset_mod.formats.source import DatasetName, Shard, Source
+from rlds_dataset_mod.formats.source import VERSION, DatasetName, Shard, Source
 from rlds_dataset_mod.formats.tfds.episode_ids import IDS_FILE, StoredIds
 from rlds_dataset_mod.formats.tfds.features_json import FEATURES_FILE, LABELS_SUFFIX, read_schema
-from rlds_dataset_mod.formats.tfds.folder import INFO_FILE, VERSION
+from rlds_dataset_mod.formats.tfds.folder import INFO_FILE
+from rlds_dataset_mod.formats.tfds.meaning import with_meaning
 from rlds_dataset_mod.formats.tfds.metadata import DEFAULT_TEMPLATE, shard_name
 from rlds_dataset_mod.formats.tfds.shards import TfdsShard
 from rlds_dataset_mod.storage import Entry, Location
@@ -81,16 +82,16 @@ def open_folder(
     info, files = read_json(folder / INFO_FILE), folder.listing()
     provenance = provenance_of(folder)
     splits = _read_splits(folder, info, files, provenance["shards"] if provenance else {})
-    schema = schema_of(folder)
-    flipped = set(provenance["flipped_channels"] if provenance else ()) & schema.leaves.keys()
+    name = _name(folder, info)
+    schema = with_meaning(schema_of(folder), name.name, folder, provenance)
     return TfdsSource(
         folder=folder,
-        name=_name(folder, info),
-        schema=schema.replace(*(schema.leaves[key].replace(channels_flipped=True) for key in flipped)),
+        name=name,
+        schema=schema,
         splits=splits,
         info=info,
         provenance=provenance,
-        fps=provenance.get("fps") if provenance else None,
+        fps=schema.fps,
         written_as=RLDS,
         files=files,
     )

@@ -8,7 +8,8 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.episodes.identity import NUMBERED_ID
+from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.tables import Row, Table, heading, read_table, read_text
 
@@ -20,6 +21,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 class IndexList(NamedTuple):
     by_split: dict[str | None, set[int]]  # Under None where the file names no split.
     warnings: list[str]
+    ids: frozenset[str] = frozenset()  # Where the file has them, they count in place of its positions.
 
 
 def whole_number(text: str) -> int | None:
@@ -28,8 +30,10 @@ def whole_number(text: str) -> int | None:
 
 
 def read_indexes(file: Location) -> IndexList:
-    """One index a line, or a table with the column `episode` and perhaps `split`."""
+    """One index a line, or a table with the column `id`, or with `episode` and perhaps `split`."""
     table = _read_list_or_table(file)
+    if with_ids := _read_ids(table):
+        return with_ids
     by_split: dict[str | None, set[int]] = {}
     if (rows := table.columns("split", "episode")) is not None:
         for row in rows:
@@ -40,6 +44,24 @@ def read_indexes(file: Location) -> IndexList:
         rows = _column(table, "episode", "an index on each line, or the columns split and episode")
         by_split = {None: {_index(file, row, row.cells[0]) for row in rows}} if rows else {}
     return IndexList(by_split, table.warnings)
+
+
+def _read_ids(table: Table) -> IndexList | None:
+    """None unless the column `id`, or the only column, holds the ids that this tool gives."""
+    rows = table.columns("id") if table.header("id") else [row for row in table.rows if len(row.cells) == 1]
+    cells = {row.where: (row.cells[0] or "").strip().lower() for row in rows or ()}
+    if not any(map(NUMBERED_ID.fullmatch, cells.values())):
+        return None
+    for where, cell in cells.items():
+        if cell and not NUMBERED_ID.fullmatch(cell):
+            raise RldsModError(f"{table.file}: {where} has {cell!r} where an episode's id is needed.")
+    # A position may be that of another dataset, so it cannot stand in for an id.
+    blank = [where for where, cell in cells.items() if not cell]
+    warning = (
+        f"{table.file}: rows without an id are ignored: {listed(blank, 5)}. A damaged episode has none, "
+        "and --on_error=skip leaves it out."
+    )
+    return IndexList({}, table.warnings + [warning] * bool(blank), frozenset(filter(None, cells.values())))
 
 
 def read_values(file: Location, key: str) -> tuple[list[str], list[str]]:

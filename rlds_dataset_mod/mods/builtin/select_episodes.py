@@ -11,7 +11,7 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 from rlds_dataset_mod.mods.builtin.lists import IndexList, read_indexes
-from rlds_dataset_mod.mods.deciding import SourceSplits, SplitAwareFilter
+from rlds_dataset_mod.mods.source_splits import SourceSplits, SplitAwareFilter
 from rlds_dataset_mod.storage import locate
 from rlds_dataset_mod.storage.json_files import digest
 
@@ -19,9 +19,11 @@ _FOUND = "found"
 
 
 class SelectEpisodes(SplitAwareFilter):
-    """Keeps the episodes with these indexes in the source split, or with `invert` drops them."""
+    """Keeps the episodes with these indexes, or with the ids in `file`; with `invert`, drops them."""
 
     _depends_on_image_sizes = False
+    _ids: frozenset[str] = frozenset()
+    _copies: frozenset[tuple[str, int]] = frozenset()  # The places of the listed ids that number a copy.
 
     def __init__(
         self,
@@ -41,14 +43,18 @@ class SelectEpisodes(SplitAwareFilter):
         if min(given.by_split.get(None, [0])) < 0:
             raise ValueError("an index cannot be negative")
         self._by_split = given.by_split
-        if split is not None:
+        if given.ids:
+            self._ids = given.ids
+        elif split is not None:
             self._by_split = {split: given.by_split.get(None) or given.by_split.get(split, set())}
-        if not invert and not any(self._by_split.values()):
+        if not invert and not (given.ids or any(self._by_split.values())):
             raise ValueError(f"{file or 'indexes'} lists no episode" + f" of {split}" * bool(split))
         self._file, self._file_warnings, self._split, self._invert = file, given.warnings, split, invert
 
     def _inputs(self) -> object:
         # Of the episodes rather than the bytes, so that saving the table again makes no new job.
+        if self._ids:
+            return digest(sorted(self._ids))
         return self._file and digest({split or "": sorted(found) for split, found in self._by_split.items()})
 
     def prepare(self, schema: Schema) -> Schema:
@@ -56,11 +62,26 @@ class SelectEpisodes(SplitAwareFilter):
             self.warn(warning)
         if self._splits is not None:
             self._by_split = self._checked(self._splits)
+        if any("." in text for text in self._ids):
+            self._copies = self._listed_copies()
         return schema
+
+    def _listed_copies(self) -> frozenset[tuple[str, int]]:
+        if self._splits is None:
+            raise RldsModError(
+                f"{self._file} numbers the copies of an episode, which cannot be told apart here."
+            )
+        return frozenset(
+            (split, self._splits.indexes[split][position])
+            for (split, position), text in self._splits.numbered_ids().items()
+            if text in self._ids or f"{text}.1" in self._ids  # An only copy is the first.
+        )
 
     def _checked(self, splits: SourceSplits) -> dict[str | None, set[int]]:
         """The listed episodes by split, each as its `Episode.index`."""
         checked: dict[str | None, set[int]] = {}
+        if self._ids and self._split is not None:
+            self._by_split = {self._split: set()}
         for name, indexes in self._by_split.items():
             if name is None and len(splits.read) > 1:
                 raise RldsModError(
@@ -87,9 +108,23 @@ class SelectEpisodes(SplitAwareFilter):
             raise RldsModError("the episodes' split is not known here, so give indexes without a split.")
         if self._split not in (None, episode.split):
             return True
-        indexes = self._by_split.get(episode.split) or self._by_split.get(None) or set()
-        episode.count(_FOUND, episode.index in indexes)
-        return (episode.index in indexes) != self._invert
+        if self._ids:
+            is_listed = episode.id in self._ids or (episode.split, episode.index) in self._copies
+        else:
+            is_listed = episode.index in (self._by_split.get(episode.split) or self._by_split.get(None) or ())
+        episode.count(_FOUND, is_listed)
+        return is_listed != self._invert
+
+    def final_warnings(self, counts: Counter[str]) -> list[str]:
+        found, listed_ids = counts[_FOUND], counted(len(self._ids), "id")
+        if not self._ids or found == len(self._ids):
+            return []
+        cause = (
+            "Some recordings are here more than once."
+            if found > len(self._ids)
+            else "The others are not in this source, were not read, or were dropped by an earlier mod."
+        )
+        return [f"the {listed_ids} in {self._file} matched {counted(found, 'episode')}. {cause}"]
 
     def final_report(self, counts: Counter[str]) -> list[str]:
         wanted = sum(map(len, self._by_split.values()))

@@ -9,16 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
-from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.episodes.column import Column, step_numbers
 from rlds_dataset_mod.episodes.conformity import schema_faults
 from rlds_dataset_mod.episodes.digest import episode_digest
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import BFLOAT16
-from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.vectors import as_numbers, is_float
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
 from rlds_dataset_mod.reports.scan.camera_checks import camera_findings, frame_sizes
 from rlds_dataset_mod.reports.scan.findings import Finding
@@ -46,6 +43,8 @@ class EpisodeFacts:
     # Four rows, with a column for each action dimension: its least and greatest value, and their steps.
     extremes: np.ndarray | None = None
     sampled_actions: np.ndarray | None = None
+    id: str = ""
+    origin: str = ""
 
     def __str__(self) -> str:
         return f"{self.split} episode {self.index}"
@@ -53,23 +52,15 @@ class EpisodeFacts:
 
 @dataclass(frozen=True)
 class EpisodeMeasurer:
-    schema: Schema
     roles: Roles
     deep: bool = False
     sampled_steps: int = 0  # How many actions of each episode to keep.
 
-    def __call__(self, task: Task) -> list[EpisodeFacts]:
-        return list(map(self.measure, task.read()))
-
-    def measure(self, stored: StoredEpisode) -> EpisodeFacts:
-        facts = EpisodeFacts(stored.shard.split, stored.index, stored.size or None)
-        try:
-            # NaN and infinity are findings here, not cause for NumPy's warnings.
-            with np.errstate(all="ignore"):
-                self._fill(facts, open_checked(stored, self.schema))
-        except DataError as error:
-            facts.findings.append(Finding("damaged", stored.cause(error)))
-        return facts
+    def measure(self, episode: Episode, facts: EpisodeFacts) -> None:
+        """Fills in `facts`. Raises DataError."""
+        # NaN and infinity are findings here, not cause for NumPy's warnings.
+        with np.errstate(all="ignore"):
+            self._fill(facts, checked(episode))
 
     def _fill(self, facts: EpisodeFacts, episode: Episode) -> None:
         roles = self.roles
@@ -120,10 +111,9 @@ class EpisodeMeasurer:
             facts.sampled_actions = actions[steps].astype(np.float32)
 
 
-def open_checked(stored: StoredEpisode, schema: Schema) -> Episode:
-    """The episode with every column parsed once and kept. Raises DataError unless they fit `schema`."""
-    episode = stored.open(schema)
-    for leaf in schema.leaves.values():
+def checked(episode: Episode) -> Episode:
+    """The episode with every column parsed once and kept. Raises DataError unless they fit its schema."""
+    for leaf in episode.schema.leaves.values():
         if leaf.kind != "opaque" and episode.holds(leaf):
             episode.put(leaf, episode.column(leaf))
     for fault in schema_faults(episode):

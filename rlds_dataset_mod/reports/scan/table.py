@@ -15,17 +15,18 @@ from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.tables import read_table, write_table
 
 COLUMNS = ("split", "episode", "steps", "instruction", "success", "bytes", "idle_share", "findings")
+IDENTITY_COLUMNS = ("id", "origin")  # Tables of release 0.2.0 lack them.
 
 
 def write_scan(file: Location, episodes: Iterable[EpisodeFacts], comparison: Comparison) -> None:
     rows = (
         (
             *(facts.split, facts.index, facts.steps, facts.instruction, facts.success, facts.size),
-            *(facts.idle_share, spell_findings(comparison.of(facts))),
+            *(facts.idle_share, spell_findings(comparison.of(facts)), facts.id, facts.origin),
         )
         for facts in episodes
     )
-    write_table(file, COLUMNS, rows)
+    write_table(file, (*COLUMNS, *IDENTITY_COLUMNS), rows)
 
 
 def read_scan(file: Location, source: Source, console: Console) -> list[EpisodeFacts]:
@@ -33,7 +34,7 @@ def read_scan(file: Location, source: Source, console: Console) -> list[EpisodeF
     table = read_table(file)
     for warning in table.warnings:
         console.warn(warning)
-    rows = table.columns(*COLUMNS)
+    rows = table.columns(*COLUMNS, *IDENTITY_COLUMNS) or table.columns(*COLUMNS)
     if rows is None:
         raise RldsModError(f"{file} is not the table of a scan, which has the columns {listed(COLUMNS)}.")
     counts = {split: source.count(split) for split in source.splits}
@@ -50,7 +51,7 @@ def read_scan(file: Location, source: Source, console: Console) -> list[EpisodeF
 
 
 def _parse_row(cells: Sequence[str]) -> EpisodeFacts:
-    split, episode, steps, instruction, success, size, idle_share, findings = cells
+    split, episode, steps, instruction, success, size, idle_share, findings, *identity = cells
     return EpisodeFacts(
         split,
         int(_number(episode)),
@@ -60,6 +61,8 @@ def _parse_row(cells: Sequence[str]) -> EpisodeFacts:
         success=success.lower() in ("true", "1", "1.0") if success else None,
         idle_share=_number(idle_share) if idle_share else None,
         findings=parse_findings(findings),
+        id=identity[0] if identity else "",
+        origin=identity[1] if identity else "",
     )
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.convert.folders import put, rlds_mod
+from tests.record_tools.folders import put, rlds_mod
 from tests.records import oracle
 
 RECORDS = [b"", b"a", bytes(70_000)]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rlds_dataset_mod.convert import packer, staging
-from tests.convert.folders import FRAMES, put, put_frames, put_image, rlds_mod, run_script
+from rlds_dataset_mod.record_tools import packer, staging
+from tests.record_tools.folders import FRAMES, put, put_frames, put_image, rlds_mod, run_script
 from tests.records import oracle
 from tests.support import folder_bytes, photo
 

@@ -7,10 +7,10 @@ from contextlib import closing
 from pathlib import Path
 
 from rlds_dataset_mod.console import Console, counted
-from rlds_dataset_mod.convert.record_files import record_files
 from rlds_dataset_mod.engine.cores import usable_cores
 from rlds_dataset_mod.engine.workers import run_tasks
 from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.record_tools.record_files import record_files
 from rlds_dataset_mod.records.files import RecordFile
 from rlds_dataset_mod.records.index import write_index
 from rlds_dataset_mod.records.pending import PendingFile

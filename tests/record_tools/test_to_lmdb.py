@@ -3,9 +3,9 @@ import os
 import numpy as np
 import pytest
 
-from rlds_dataset_mod.convert import lmdb_export
+from rlds_dataset_mod.record_tools import lmdb_export
 from tests import support
-from tests.convert.folders import put, rlds_mod, run_script
+from tests.record_tools.folders import put, rlds_mod, run_script
 from tests.records import oracle
 
 lmdb = pytest.importorskip("lmdb")

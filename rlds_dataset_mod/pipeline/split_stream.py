@@ -68,8 +68,9 @@ class SplitStream:
                     self._read += 1
                     self._receipt.note_read(stored)
                     episode_done()
+                schema = self._chain.for_episode(stored.shard.split, stored.index).input
                 try:
-                    outputs = self._convert(stored.open(self._chain.input), 0, stop, finish, is_new)
+                    outputs = self._convert(stored.open(schema), 0, stop, finish, is_new)
                 except DataError as error:
                     if not self._skips_damage:
                         raise

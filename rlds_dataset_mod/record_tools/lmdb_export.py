@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 
 from rlds_dataset_mod.console import Console, counted, format_bytes
-from rlds_dataset_mod.convert.record_files import record_files
-from rlds_dataset_mod.convert.staging import local_path, staged
 from rlds_dataset_mod.errors import RldsModError, require_extra
 from rlds_dataset_mod.formats.source import Shard
 from rlds_dataset_mod.formats.tfds.folder import INFO_FILE, find_dataset
 from rlds_dataset_mod.formats.tfds.source import open_folder
+from rlds_dataset_mod.record_tools.record_files import record_files
+from rlds_dataset_mod.record_tools.staging import local_path, staged
 from rlds_dataset_mod.records.example import BYTES_LIST
 from rlds_dataset_mod.records.features import NO_KIND, read_features
 from rlds_dataset_mod.records.files import NumberedRecord, RecordFile

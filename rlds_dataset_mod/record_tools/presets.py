@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rlds_dataset_mod.convert.fields import (
+from rlds_dataset_mod.record_tools.fields import (
     DECODED_EXTENSIONS,
     IMAGE_EXTENSIONS,
     JSON_EXTENSIONS,
@@ -12,8 +12,8 @@ from rlds_dataset_mod.convert.fields import (
     JsonFloats,
     Pixels,
 )
-from rlds_dataset_mod.convert.packer import Layout
-from rlds_dataset_mod.convert.pairing import Folder
+from rlds_dataset_mod.record_tools.packer import Layout
+from rlds_dataset_mod.record_tools.pairing import Folder
 
 _FRAMES = ("frameA", "frameB", "frameC", "amplified")
 

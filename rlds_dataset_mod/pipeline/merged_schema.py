@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.jobs.merged_meaning import with_merged_meaning
+from rlds_dataset_mod.pipeline.merged_meaning import with_merged_meaning
 from rlds_dataset_mod.storage.json_files import digest
 
 _ABSENT = "absent"

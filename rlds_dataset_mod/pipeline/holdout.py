@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.selection import Selection
 from rlds_dataset_mod.mods.seeded import draw, draws
@@ -21,6 +22,7 @@ class Holdout:
     seed: int = 0
     threshold: float = 0.0
     marked: np.ndarray | None = field(default=None, compare=False)  # A bool for each index.
+    is_stable: bool = False  # The draw is by the episode's id, and not by its index.
 
     @classmethod
     def of(cls, indexes: list[int], fraction: float, seed: int) -> Holdout:
@@ -28,12 +30,16 @@ class Holdout:
         ordered = sorted(draw("val", seed, index) for index in indexes)
         return cls(seed, ordered[min(max(round(fraction * len(ordered)), 1), len(ordered) - 1)])
 
-    def split_of(self, split: str, index: int) -> str:
-        if split != TRAIN:
-            return split
+    def split_of(self, episode: Episode) -> str:
+        if episode.split != TRAIN or (self.marked is None and not self.threshold):
+            return episode.split
         if self.marked is not None:
-            return VALIDATION if self.marked[index] else split
-        return VALIDATION if self.threshold and draw("val", self.seed, index) < self.threshold else split
+            moves = self.marked[episode.index]
+        elif self.is_stable:
+            moves = draw("stable val", self.seed, int(episode.id, 16)) < self.threshold
+        else:
+            moves = draw("val", self.seed, episode.index) < self.threshold
+        return VALIDATION if moves else TRAIN
 
 
 def plan_holdout(selection: Selection, options: Options) -> Holdout:
@@ -48,7 +54,16 @@ def plan_holdout(selection: Selection, options: Options) -> Holdout:
     indexes = selection.indexes(TRAIN)
     if len(indexes) < 2:
         raise RldsModError(f"--val_fraction needs a split {TRAIN} of at least 2 episodes.")
-    return Holdout() if options.val_by else Holdout.of(indexes, options.val_fraction, options.seed)
+    if options.val_by:
+        return Holdout()
+    if options.stable_val:
+        return Holdout(options.seed, options.val_fraction, is_stable=True)
+    return Holdout.of(indexes, options.val_fraction, options.seed)
+
+
+def stably_held_out(values: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """A bool for each group, from the digest of its value alone."""
+    return np.array([draw("stable val_by", seed, int.from_bytes(v, "big")) < fraction for v in values], bool)
 
 
 def held_out_groups(sizes: np.ndarray, fraction: float, seed: int) -> np.ndarray:

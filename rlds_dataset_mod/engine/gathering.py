@@ -1,4 +1,4 @@
-"""A look at every episode before any is written, which gathers small facts for a decision."""
+"""Runs a pass over every episode whose small results are kept for a resumed run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from rlds_dataset_mod.storage.json_files import digest
 
 
 @dataclass(frozen=True)
-class Scan:
+class StagedGatherer:
     """Without `staging`, as in a dry run, nothing is written and the results are held in memory."""
 
     options: Options

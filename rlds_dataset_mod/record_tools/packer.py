@@ -12,13 +12,13 @@ from itertools import islice
 from pathlib import Path
 
 from rlds_dataset_mod.console import Console, counted, format_bytes
-from rlds_dataset_mod.convert.deflating import ChunkDeflater, ChunkJoiner, Compression, DeflatedChunk
-from rlds_dataset_mod.convert.fields import Features, Field, Pixels
-from rlds_dataset_mod.convert.pairing import pair_files
-from rlds_dataset_mod.convert.staging import staged
 from rlds_dataset_mod.engine.cores import usable_cores
 from rlds_dataset_mod.engine.workers import run_tasks
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
+from rlds_dataset_mod.record_tools.deflating import ChunkDeflater, ChunkJoiner, Compression, DeflatedChunk
+from rlds_dataset_mod.record_tools.fields import Features, Field, Pixels
+from rlds_dataset_mod.record_tools.pairing import pair_files
+from rlds_dataset_mod.record_tools.staging import staged
 from rlds_dataset_mod.records.example import join_example
 from rlds_dataset_mod.records.framing import write_record
 from rlds_dataset_mod.storage import locate

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from tests.convert.folders import put, put_frames, rlds_mod
+from tests.record_tools.folders import put, put_frames, rlds_mod
 from tests.support import REPOSITORY
 
 pytest.importorskip("lmdb")

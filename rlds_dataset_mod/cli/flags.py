@@ -1,4 +1,4 @@
-"""The flags of a conversion, for argparse and for absl."""
+"""The flags that several commands share, each declared once, for argparse and for absl."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.options import FormatOptions
 
 
 class Flag(NamedTuple):
@@ -22,21 +24,36 @@ class Flag(NamedTuple):
 
 FLAGS = [
     Flag("dataset", None, str, "name, name:1.0.0, name/config, name/config:1.0.0, or a path or URL."),
-    Flag("data_dir", None, str, "Where the source is. Default: $TFDS_DATA_DIR, or ~/tensorflow_datasets."),
+    Flag(
+        "data_dir", None, str, "Where names are looked up. Default: $TFDS_DATA_DIR, or ~/tensorflow_datasets."
+    ),
     Flag("target_dir", None, str, "Where the new dataset goes."),
     Flag("mods", None, str, "Comma list of mods, applied in order; `rlds-mod mods` lists them."),
-    *(Flag(f.name, f.default, f.metadata["kind"], f.metadata["help"]) for f in fields(Options)),
+    # The formats' own come last.
+    *(
+        Flag(f.name, f.default, f.metadata["kind"], f.metadata["help"])
+        for f in sorted(fields(Options), key=lambda f: hasattr(FormatOptions, f.name))
+    ),
 ]
+# Those that say how to read a source's files, and those of any command that runs mods but writes no dataset.
+SOURCE_FLAGS = ("data_dir", "instruction", "bgr_jpeg", "hdf5_episodes", "hdf5_keys", "match_frames")
+PIPELINE_FLAGS = (
+    *SOURCE_FLAGS,
+    *("mods", "plugin", "splits", "max_episodes", "allow_missing_shards", "names", "roles", "n_workers"),
+)
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-def add_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) -> None:
-    flags = [flag for flag in FLAGS if flag.name not in without]
-    parser.set_defaults(boolean_flags=[f"--{flag.name}" for flag in flags if flag.kind is bool])
-    for name, default, kind, purpose in flags:
+def all_flags(*without: str) -> list[str]:
+    return [flag.name for flag in FLAGS if flag.name not in ("dataset", *without)]
+
+
+def add_flags(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
+    for name, default, kind, purpose in (flag for flag in FLAGS if flag.name in names):
         settings: dict[str, Any] = {"type": kind}
         if kind is bool:  # With absl's spellings, so that one command line suits both entry points.
             settings = {"nargs": "?", "const": True, "type": _boolean, "metavar": "BOOL"}
+            parser.set_defaults(boolean_flags=[*(parser.get_default("boolean_flags") or ()), f"--{name}"])
             parser.add_argument(
                 f"--no{name}", dest=name, action="store_false", default=default, help=argparse.SUPPRESS
             )
@@ -47,10 +64,49 @@ def add_flags(parser: argparse.ArgumentParser, without: Collection[str] = ()) ->
         parser.add_argument(f"--{name}", default=default, help=purpose, **settings)
 
 
-def add_bgr_jpeg(parser: argparse.ArgumentParser) -> None:
+def add_dataset(parser: argparse.ArgumentParser, flags: Collection[str]) -> None:
+    """One dataset, by position or by --dataset, and these `flags`."""
     parser.add_argument(
-        "--bgr_jpeg", action="store_true", help="The JPEGs in the HDF5 files have red and blue swapped."
+        "by_position", metavar="DATASET", nargs="?", help="An RLDS or LeRobot dataset, or HDF5 files."
     )
+    add_flags(parser, ["dataset", *flags])
+
+
+def dataset_of(arguments: argparse.Namespace) -> str:
+    given = [name for name in (getattr(arguments, "by_position", None), arguments.dataset) if name]
+    if len(given) > 1:
+        # An unquoted `--mods=a, b` would otherwise run without b.
+        raise RldsModError(
+            f"unexpected argument beside --dataset={given[1]}: {given[0]}. Quote a value that has spaces."
+        )
+    if not given:
+        raise RldsModError("Name the source with --dataset, or give its path.")
+    return given[0]
+
+
+def options_of(arguments: argparse.Namespace) -> Options:
+    return Options.among(vars(arguments))
+
+
+def add_vector_keys(parser: argparse.ArgumentParser) -> None:
+    for name, role in (("action", "action"), ("proprio", "robot's state")):
+        parser.add_argument(
+            f"--{name}",
+            type=comma_list,
+            action="extend",
+            metavar="KEYS",
+            help=f"Comma list of the keys that hold the {role}, joined in this order. Default: by role.",
+        )
+
+
+def comma_list(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
 
 
 def _boolean(text: str) -> bool:
@@ -98,4 +154,5 @@ def define_absl_flags() -> None:
 
 
 def flag_values(parsed: Any) -> dict[str, Any]:
-    return {flag.name: getattr(parsed, flag.name) for flag in FLAGS if hasattr(parsed, flag.name)}
+    """All but the dataset."""
+    return {name: getattr(parsed, name) for name in all_flags() if hasattr(parsed, name)}

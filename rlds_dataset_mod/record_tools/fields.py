@@ -10,8 +10,8 @@ from typing import Protocol
 import numpy as np
 from charset_normalizer import from_bytes
 
-from rlds_dataset_mod.convert.pairing import Folder
 from rlds_dataset_mod.errors import DataError, listed
+from rlds_dataset_mod.record_tools.pairing import Folder
 from rlds_dataset_mod.records.example import encode_bytes, encode_floats
 from rlds_dataset_mod.records.framing import Buffer, describe_failed_download
 

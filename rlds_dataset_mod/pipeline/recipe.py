@@ -1,9 +1,9 @@
-"""The work of `modify`: read episodes, run the mods, and deal with damage."""
+"""The work of a task: read episodes, run the mods, and deal with damage."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from rlds_dataset_mod.engine.job import Encode
@@ -12,11 +12,12 @@ from rlds_dataset_mod.engine.receipt import Receipt
 from rlds_dataset_mod.episodes.conformity import schema_faults
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.formats.source import Shard, StoredEpisode
-from rlds_dataset_mod.jobs.holdout import Holdout
-from rlds_dataset_mod.jobs.split_stream import SplitStream
+from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.mods.contract import DROPPED_EPISODES, Tally
+from rlds_dataset_mod.pipeline.holdout import Holdout
+from rlds_dataset_mod.pipeline.shuffle import ShuffledSplit
+from rlds_dataset_mod.pipeline.split_stream import SplitStream
 
 DAMAGE_ADVICE = "\nMend or replace the input and run again, or add --on_error=skip to skip damaged episodes."
 
@@ -29,20 +30,30 @@ class ModRecipe:
     # The splits and indexes at which a first pass found damage, perhaps in a column that is only copied now.
     known_damage: frozenset[tuple[str, int]] = frozenset()
 
-    def chain_for(self, shard: Shard) -> Chain:
-        return self.chain
+    shuffled: Mapping[str, ShuffledSplit] = field(default_factory=dict)
+    decision: str = ""  # A hash of what the first pass settled.
+
+    def open(self, stored: StoredEpisode) -> Episode:
+        """The episode before the mods."""
+        return stored.open(self.chain.for_episode(stored.shard.split, stored.index).input)
+
+    def apply(self, stored: StoredEpisode) -> list[Episode]:
+        """What the mods make of one episode. Edits to single frames are still pending."""
+        return list(self.chain.run(self.open(stored), self.chain.new_tallies()))
 
     def convert(self, task: Task, receipt: Receipt, encode: Encode) -> Iterator[tuple[str, Any]]:
+        receipt.decision = self.decision
         if not self.chain.is_sequential:
-            yield from self._one_by_one(task, receipt, encode)
+            shuffled = self.shuffled.get(task.span.split)
+            yield from self._one_by_one(shuffled.task_for(task) if shuffled else task, receipt, encode)
+            if shuffled:
+                receipt.source_content = shuffled.source_content(task)
             return
         # The task is a whole split, and must not depend on which splits this process has seen before.
         with self.chain.state_restored():
             if any(stage.sees_whole_split for stage in self.chain.stages):
                 stream = SplitStream(self.chain, task, receipt, self.skips_damage, DAMAGE_ADVICE)
-                yield from stream.run(
-                    lambda episode: (self.holdout.split_of(episode.split, episode.index), encode(episode))
-                )
+                yield from stream.run(lambda episode: (self.holdout.split_of(episode), encode(episode)))
             else:
                 yield from self._one_by_one(task, receipt, encode)
 
@@ -59,21 +70,20 @@ class ModRecipe:
                         raise
                     receipt.note_skipped(stored, error)
                     outputs = []
-            split = self.holdout.split_of(stored.shard.split, stored.index)
             del stored
             while outputs:
-                yield split, outputs.pop(0)
+                yield outputs.pop(0)
         receipt.tallies = [dict(+total) for total in totals]
 
     def _convert_one(
         self, stored: StoredEpisode, receipt: Receipt, totals: list[Tally], encode: Encode, must_check: bool
-    ) -> list[Any]:
+    ) -> list[tuple[str, Any]]:
         if (stored.shard.split, stored.index) in self.known_damage:
-            _checked(stored.open(self.chain_for(stored.shard).input))
+            _checked(self.open(stored))
         # Counted apart, so that an episode that turns out to be damaged leaves no trace in the totals.
         tallies = self.chain.new_tallies()
-        results = self.chain.run(stored.open(self.chain.input), tallies)
-        outputs = [encode(_checked(result) if must_check else result) for result in results]
+        results = self.chain.run(self.open(stored), tallies)
+        outputs = [(self.holdout.split_of(e), encode(_checked(e) if must_check else e)) for e in results]
         for number, (total, tally) in enumerate(zip(totals, tallies, strict=True)):
             if tally:
                 total.update(tally)

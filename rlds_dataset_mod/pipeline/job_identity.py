@@ -9,6 +9,9 @@ from rlds_dataset_mod.formats.slices import slices_in
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.mods.loading.plugins import Plugin
 
+# What a job's identity has besides its pipeline's.
+OF_THE_SINK = ("output", "sequential", "fps")
+
 
 def job_identity(
     source: Source, selection: Selection, mods: list[Json], plugins: list[Plugin], options: Options
@@ -31,6 +34,10 @@ def request_identity(mods: list[Json], plugins: list[Plugin], options: Options) 
         "output_name": options.output_name,
         "val_fraction": options.val_fraction,
         "val_by": options.val_by,
+        "stable_val": options.stable_val,
+        "robot": options.robot,
+        "names": list(options.names),
+        "roles": list(options.roles),
         "shuffle": options.shuffle,
         "seed": (options.val_fraction or options.shuffle) and options.seed,
     }
