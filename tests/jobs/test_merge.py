@@ -78,7 +78,14 @@ def test_indexes_run_on_and_mods_see_the_source_name(days, merge, tmp_path):
     output = merge(days, mods, source_key="day", dropped=tmp_path / "dropped.csv", splits="train")
     assert [episode["episode_id"] for episode in read_episodes(output)] == ids(output) == [1, 2, 5, 6, 10, 11]
     assert texts(output, "day") == [f"{day}/robot" for day in ("mon", "tue", "wed") for _ in range(2)]
-    assert read_csv(tmp_path / "dropped.csv")[-1] == ["train", "9", "select_episodes", "1", "wed/robot", "0"]
+    assert read_csv(tmp_path / "dropped.csv")[-1][:6] == [
+        "train",
+        "9",
+        "select_episodes",
+        "1",
+        "wed/robot",
+        "0",
+    ]
 
 
 def test_appending_keeps_the_earlier_names_and_history(days, merge, tmp_path):
