@@ -21,7 +21,9 @@ MIN_SIDE = 64
 _MIN_SIDE_WITH_EVIDENCE = 8
 _MAX_STACKED_CHANNELS = 32
 _MASK_WORD = re.compile(r"(^|[^a-z])seg(s|m|map)?([^a-z]|$)|segment(ation|s?([^a-z]|$))|masks?([^a-z]|$)")
-_LABEL_WORD = re.compile(r"(semantic|instance|label)(s|map)?")
+_LABEL_PART = re.compile(r"semantic|instance|label")
+_WHOLE_MASK_WORD = re.compile(r"(semantic|instance|label|mask|seg)(s|map|img|image)?")
+_WHOLE_DEPTH_WORD = re.compile(r"(depth|disparity)(s|map|img|image)?")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _COLOUR_WORDS = {"rgb", "bgr", "color", "colour"}
 
@@ -57,21 +59,21 @@ def _guessed_content(leaf: Leaf, channels: int | None) -> Content:
     words = {word.lower() for word in _WORD.findall(leaf.key)}
     is_rgb = (leaf.dtype, channels) == (np.uint8, 3)
     # Depth may be packed into three bytes, but cameras are called "depthai" and "depth_cam_rgb" too.
-    is_named_depth = "depth" in words and not words & _COLOUR_WORDS if is_rgb else "depth" in leaf.key.lower()
-    is_named_depth |= "disparity" in words
+    has_depth_word = any(map(_WHOLE_DEPTH_WORD.fullmatch, words)) and not words & _COLOUR_WORDS
+    is_named_depth = has_depth_word or ("depth" in leaf.key.lower() and not is_rgb)
     if is_plainly_mask(leaf, channels == 1):
         return "mask"
     if is_named_depth or leaf.dtype not in (np.uint8, np.uint16):
         return "depth"
     # Labels may be painted in colours, but a camera may be called "unlabelled".
-    return "mask" if any(map(_LABEL_WORD.fullmatch, words)) else "colour"
+    return "mask" if any(map(_WHOLE_MASK_WORD.fullmatch, words)) else "colour"
 
 
 def is_plainly_mask(leaf: Leaf, is_plane: bool) -> bool:
     name = leaf.key.lower()
     if _MASK_WORD.search(name) or leaf.dtype == bool or leaf.spec.get("image", {}).get("useColormap"):
         return True
-    return bool(_LABEL_WORD.search(name)) and "depth" not in name and is_plane and leaf.dtype.kind in "iu"
+    return bool(_LABEL_PART.search(name)) and "depth" not in name and is_plane and leaf.dtype.kind in "iu"
 
 
 def must_be_exact(leaf: Leaf) -> bool:
