@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.formats.sink import Sink
 from rlds_dataset_mod.formats.source import Source
+from rlds_dataset_mod.mods.first_release import as_in_first_release, identity_in_first_release
 from rlds_dataset_mod.mods.loading.choice import ChosenMod
 from rlds_dataset_mod.pipeline.job_identity import OF_THE_SINK
 
@@ -25,8 +26,8 @@ def as_begun(
         earlier = source.as_in_earlier_release()
         if (second := identity_of(earlier, mods)) in stored:
             return earlier, chosen, second
-        if (first := identity_of(earlier, [mod.identity_in_first_release() for mod in chosen])) in stored:
-            return earlier, [mod.as_in_first_release() for mod in chosen], first
+        if (first := identity_of(earlier, [identity_in_first_release(mod) for mod in chosen])) in stored:
+            return earlier, [as_in_first_release(mod) for mod in chosen], first
     return source, chosen, identity
 
 

@@ -28,7 +28,7 @@ class TrimIdle(StepFilter):
         margin: int = 5,
         tolerance: float = WAITING_TOLERANCE,
         keys: Keys | None = None,
-        carry: bool = False,
+        carry: bool = True,  # The terminal step is nearly always part of the wait.
     ) -> None:
         if margin < 0:
             raise ValueError(f"margin counts steps to keep, so it must be at least 0, not {margin}")

@@ -72,9 +72,6 @@ class ChosenMod:
         """None for a built-in mod. It is taken once, before any of the mod's hooks can change it."""
         return None if is_ours(type(self.mod)) and self.is_fast else self._identify(self.mod)
 
-    def as_in_first_release(self) -> ChosenMod:
-        return first_release.as_in_first_release(self)
-
     def identity_in_first_release(self) -> Json:
         return first_release.identity_in_first_release(self)
 
