@@ -44,7 +44,7 @@ class OpenDataset(Mapping[str, Sequence[Episode]]):
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._source = pipeline, pipeline.source
-        self.schema, self.fps = pipeline.schema, pipeline.schema.fps or pipeline.source.fps
+        self.schema, self.fps = pipeline.schema, pipeline.schema.fps
 
     def __getitem__(self, split: str) -> Sequence[Episode]:
         if split not in self._source.splits:

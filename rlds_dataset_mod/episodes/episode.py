@@ -43,6 +43,8 @@ class Episode(Mapping[str, Any]):
         self.store = store or LazyColumns({})
         self.identify = identify  # Called only when asked, since it may read a side file.
         self.is_changed = False
+        # For each step, the source's step that it was, or -1 if unknown. None while they are the source's own.
+        self.source_steps: np.ndarray | None = None
         # Columns that the store does not hold, or no longer holds as they are. A callable makes one.
         self._columns: dict[str, Column | Callable[[], Column]] = {}
         self._next_schema = schema
@@ -135,6 +137,7 @@ class Episode(Mapping[str, Any]):
     def take_steps(self, steps: np.ndarray) -> None:
         for leaf, column in self._aligned_columns():
             self.put(leaf, column.take(steps))
+        self.source_steps = steps if self.source_steps is None else self.source_steps[steps]
 
     def rename(self, old: Leaf, new: Leaf) -> None:
         if old.key in self._columns:

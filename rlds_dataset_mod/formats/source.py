@@ -17,6 +17,7 @@ from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.store import ColumnStore
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError, listed, suggestion
+from rlds_dataset_mod.formats.places import Places
 from rlds_dataset_mod.storage import Location
 
 VERSION = re.compile(r"\d+\.\d+\.\d+")
@@ -84,6 +85,10 @@ class Shard(ABC):
         """One episode, given the `offset` that an earlier read found, without passing those before it."""
         (stored,) = self.read(number, number + 1)
         return stored
+
+    def places(self) -> Places:
+        """How to read single frames of its episodes."""
+        return Places(self)
 
     def first_unchecked(self) -> StoredEpisode | None:
         """Its first episode, if that is large and parts of it can be read alone. Damage goes unnoticed."""

@@ -125,7 +125,6 @@ def plan_write(
             for split, given in fetches.items()
         },
         info={key: value for key, value in info.items() if value},
-        fps=options.fps,
         given_fps=options.fps,
         notes=[f"Features, inferred from the first episode (overrule them with features=):\n{table}"],
         warnings=inferred.warnings,

@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
@@ -27,20 +25,6 @@ class CameraPair(NamedTuple):
 
     def __str__(self) -> str:
         return " renamed to ".join(dict.fromkeys(camera_name(leaf) for leaf in self if leaf))
-
-
-class TracedEpisode(Episode):
-    """Remembers which steps of the source are left."""
-
-    source_steps: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, unread: Episode) -> TracedEpisode:
-        return cls(unread.schema, unread.store, unread.split, unread.index, unread.identify)
-
-    def take_steps(self, steps: np.ndarray) -> None:
-        super().take_steps(steps)
-        self.source_steps = steps if self.source_steps is None else self.source_steps[steps]
 
 
 def camera_pairs(chain: Chain) -> list[CameraPair]:
@@ -87,7 +71,7 @@ def _compare_episodes(
         (stored,) = shard.read(number, number + 1)
         try:
             before = stored.open(chain.input)
-            result = next(chain.run(TracedEpisode.of(stored.open(chain.input)), chain.new_tallies()), None)
+            result = next(chain.run(stored.open(chain.input), chain.new_tallies()), None)
             if result is not None or len(dropped) < count:
                 group = Group(episode_name(before), list(_rows(pairs, before, result)))
                 (dropped if result is None else kept)[shard.split, stored.index] = group
@@ -111,9 +95,9 @@ def _rows(pairs: list[CameraPair], before: Episode, after: Episode | None) -> It
     old_step, new_step = before.num_steps // 2, 0
     if after is not None:
         new_step = after.num_steps // 2
-        # A mod_dataset does not say which steps it kept; the middle of both is then the nearest.
-        kept = after.source_steps if isinstance(after, TracedEpisode) else None
-        if kept is not None and len(kept) == after.num_steps:
+        # Where a mod_dataset does not tell which steps it kept, the middle of both is the nearest.
+        kept = after.source_steps
+        if kept is not None and len(kept) and kept[new_step] >= 0:
             old_step = int(kept[new_step])
     for old, new in pairs:
         left, limits = (

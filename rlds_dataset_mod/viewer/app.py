@@ -73,7 +73,7 @@ def make_app(source: Source, dataset: str, mods: str, scan: LiveScan, playback: 
             "name": str(source.name),
             "id": digest([str(source.folder), source.identity()]),
             "splits": list(counts.items()),
-            "fps": source.fps,
+            "fps": source.schema.fps,
             "mods": mods,
             "finding_names": FINDING_NAMES,
             "modify_command": modify_command(dataset),

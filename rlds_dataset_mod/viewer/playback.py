@@ -13,7 +13,7 @@ from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.source import Source, Span, StoredEpisode
 from rlds_dataset_mod.mods.chain import Chain
-from rlds_dataset_mod.reports.preview import TracedEpisode, camera_pairs
+from rlds_dataset_mod.reports.preview import camera_pairs
 from rlds_dataset_mod.reports.scan.measure import checked
 from rlds_dataset_mod.reports.scan.roles import Roles, find_roles
 from rlds_dataset_mod.viewer.pictures import CameraFrames
@@ -70,7 +70,7 @@ class Playback:
     def _after(
         self, chain: Chain, stored: StoredEpisode, opened: _Opened, before: dict[str, CameraFrames]
     ) -> Json:
-        traced = TracedEpisode.of(stored.open(chain.input))
+        traced = stored.open(chain.input)
         results = list(chain.run(traced, chain.new_tallies()))
         if not results:
             return {"note": "The mods drop this episode."}
@@ -107,7 +107,7 @@ def _roles_after(roles: Roles, chain: Chain) -> Roles:
 
 def _source_steps(result: Episode, steps_before: int) -> list[int]:
     """For each step after the mods, the step that it was; spread evenly where a mod does not say."""
-    traced = result.source_steps if isinstance(result, TracedEpisode) else None
+    traced = result.source_steps
     if traced is None or len(traced) != result.num_steps:
         traced = np.linspace(0, max(steps_before - 1, 0), result.num_steps).round()
     return traced.astype(int).tolist()

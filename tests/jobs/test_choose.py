@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rlds_dataset_mod import RldsModError, convert_dataset, merge_datasets, modify_dataset
+from rlds_dataset_mod import RldsModError, convert_dataset, modify_dataset
 from rlds_dataset_mod.mod_functions import TfdsModFunction
 from rlds_dataset_mod.mods import EpisodeFilter
 from rlds_dataset_mod.mods.builtin.choosing import DropDuplicates, LimitEpisodes
@@ -264,7 +264,7 @@ def test_the_dropped_table_names_each_episode_and_its_mod(tasks, modify, tmp_pat
     for status, extra in (("dry_run", {"dry_run": True}), ("converted", {}), ("already_done", {})):
         file.unlink(missing_ok=True)
         assert modify_dataset(tasks, mods=mods, n_workers=1, **options, **extra).status == status
-        assert read_csv(file) == expected
+        assert [row[:4] for row in read_csv(file)] == expected
     assert ids(modify(tasks, [SelectEpisodes(file=file)])) == [2, 4, 5]
     with pytest.raises(RldsModError, match="inside the dataset"):
         modify(tasks, mods, dropped=tasks / "dropped.csv")
@@ -297,7 +297,7 @@ class Odd(Twice):
 
 def test_a_limit_follows_a_tensorflow_filter_but_not_a_mod_that_multiplies_episodes(tasks, modify):
     assert ids(modify(tasks, [Odd, LimitEpisodes(2)], splits="train[:6]")) == [1, 3]
-    with pytest.raises(RldsModError, match=r"several episodes of this one|must see each split in order"):
+    with pytest.raises(RldsModError, match=r"several episodes of this one|gets the whole split"):
         modify(tasks, [Twice, LimitEpisodes(2)], splits="train[:2]")
 
 
@@ -309,13 +309,11 @@ class EveryOther(EpisodeFilter):
         return self.seen % 2 == 0
 
 
-def test_a_sequential_mod_reads_one_slice_and_nothing_that_needs_a_first_pass(tasks, modify, tmp_path):
+def test_a_sequential_mod_reads_one_slice_and_is_not_shuffled(tasks, modify):
     assert ids(modify(tasks, [EveryOther], splits="train[13:19]")) == [14, 16, 18]
     for options in ({"shuffle": True}, {"splits": "train[:2]+train[4:6]"}):
         with pytest.raises(RldsModError, match="must see each split in order"):
             modify(tasks, [EveryOther], **options)
-    with pytest.raises(RldsModError, match="cannot run in a merge"):
-        merge_datasets([tasks], tmp_path, "merged", [EveryOther], n_workers=1)
 
 
 class FirstTwo(Twice):

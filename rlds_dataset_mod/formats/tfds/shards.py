@@ -12,9 +12,11 @@ import xxhash
 from rlds_dataset_mod.episodes import cell_map
 from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.errors import DataError, RldsModError
+from rlds_dataset_mod.formats.places import Places
 from rlds_dataset_mod.formats.source import Shard, StoredEpisode
 from rlds_dataset_mod.formats.tfds.episode_ids import StoredIds
 from rlds_dataset_mod.formats.tfds.example_store import ExampleStore
+from rlds_dataset_mod.formats.tfds.places import RecordPlaces
 from rlds_dataset_mod.records.framing import (
     FRAMING_BYTES,
     HEADER,
@@ -57,6 +59,9 @@ class TfdsShard(Shard):
     def identify(self, stored: StoredEpisode) -> Identity:
         kept = self.ids and self.ids.identity(stored.index - self.first_index, stored.checksum)
         return kept or super().identify(stored)
+
+    def places(self) -> Places:
+        return RecordPlaces(self) if self.file_format == "tfrecord" else Places(self)
 
     def first_unchecked(self) -> StoredEpisode | None:
         if not self.has_large_local_records:

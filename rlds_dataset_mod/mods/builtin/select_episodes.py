@@ -51,7 +51,7 @@ class SelectEpisodes(SplitAwareFilter):
             raise ValueError(f"{file or 'indexes'} lists no episode" + f" of {split}" * bool(split))
         self._file, self._file_warnings, self._split, self._invert = file, given.warnings, split, invert
 
-    def _inputs(self) -> object:
+    def external_inputs(self) -> object:
         # Of the episodes rather than the bytes, so that saving the table again makes no new job.
         if self._ids:
             return digest(sorted(self._ids))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from rlds_dataset_mod import open_dataset
 from rlds_dataset_mod.cli.main import main
 from rlds_dataset_mod.reports.scan.findings import Finding, parse_findings, spell_findings
 from tests.reports.scan.planted import EXPECTED, FEATURES, MARKUP, SIZE, sound_episode, write_planted
@@ -69,6 +70,8 @@ def test_the_rows_hold_each_episodes_facts(planted, scan):
         "bytes": str(shard_paths(planted, "val")[0].stat().st_size),
         "idle_share": "0.0",
         "findings": "",
+        "id": open_dataset(planted)["val"][0].id,
+        "origin": "robot-val.tfrecord-00000-of-00002#0",
     }
     assert rows["train", 17]["idle_share"] == "0.5"  # Steps 11 to 21 of 22; on step 10 the gripper closes.
     assert rows["train", 18]["instruction"] == f"'{MARKUP}"
@@ -87,7 +90,7 @@ def test_every_format_and_number_of_workers_gives_the_same_rows(planted, tmp_pat
 def test_the_table_cut_down_to_its_findings_drops_them(planted, scan, tmp_path, modify):
     scan(planted)
     lines = (tmp_path / "episodes.csv").read_text().splitlines(keepends=True)
-    (tmp_path / "drop.csv").write_text("".join(line for line in lines if not line.endswith(',""\n')))
+    (tmp_path / "drop.csv").write_text("".join(line for line in lines if next(csv.reader([line]))[7]))
     cleaned = modify(
         planted, f'select_episodes(file="{tmp_path / "drop.csv"}", invert=True)', on_error="skip"
     )
