@@ -14,24 +14,28 @@ def _vector(width, dtype=np.float32):
     return F.Tensor(shape=(width,), dtype=dtype)
 
 
-def write_libero(folder):
-    """Two tasks of 12 demonstrations. Step 2 of each is idle, and the gripper is -1 or 1."""
+def write_libero(folder, regenerated):
+    """Two tasks of 12 demonstrations. Action 2 of each is idle, and the gripper is -1 or 1.
+
+    Frame t is what the robot sees before action t. LIBERO's own files have it in the row of action t - 1.
+    """
     random = np.random.default_rng(0)
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for task in ("open the drawer", "pick up the bowl"):
         with h5py.File(folder / f"{task.replace(' ', '_')}_demo.hdf5", "w") as file:
             data = file.create_group("data")
-            data.attrs["problem_info"] = json.dumps({"language_instruction": task})
+            if not regenerated:
+                data.attrs["problem_info"] = json.dumps({"language_instruction": task})
             for number in range(12):
                 actions = np.c_[random.uniform(-1, 1, (STEPS, 6)), [-1, -1, -1, 1, 1, -1]]
                 actions[2, :6] = 0
                 demo = data.create_group(f"demo_{number}")
-                demo["actions"] = actions
+                demo["actions"], demo["states"] = actions, np.arange(STEPS)[:, None] * 1.0
                 demo["rewards"] = demo["dones"] = np.uint8(np.arange(STEPS) == STEPS - 1)
                 for name, width in (("ee_states", 6), ("gripper_states", 2), ("joint_states", 7)):
                     demo[f"obs/{name}"] = random.normal(size=(STEPS, width))
                 for name in ("agentview_rgb", "eye_in_hand_rgb"):
-                    demo[f"obs/{name}"] = [photo(64, 64, step) for step in range(STEPS)]
+                    demo[f"obs/{name}"] = [photo(64, 64, step + (not regenerated)) for step in range(STEPS)]
 
 
 def write_bridge(data_dir):

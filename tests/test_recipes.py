@@ -57,12 +57,21 @@ def assert_describes(file, actions, proprio):
 
 
 def test_libero(tmp_path):
-    recipe_data.write_libero(tmp_path / "libero_spatial")
+    recipe_data.write_libero(tmp_path / "regenerated/libero_spatial", regenerated=True)
+    recipe_data.write_libero(tmp_path / "libero_spatial", regenerated=False)
     run_examples("recipes.md", "LIBERO for OpenVLA")
     folder = tmp_path / "data/libero_spatial_no_noops/1.0.0"
     episodes = read_episodes(folder)
-    for camera in ("image", "wrist_image"):
-        assert psnr(stacked(episodes[0], "observation", camera)[2], photo(64, 64, 3)[::-1, ::-1]) > 25
+    from_own_files = read_episodes(tmp_path / "data_128/libero_spatial_no_noops/1.0.0")
+    for episode, steps in ((episodes[0], [0, 1, 3, 4, 5]), (from_own_files[0], [1, 3, 4, 5])):
+        assert stacked(episode, "action")[:, 6].tolist() == [[-1, -1, -1, 1, 1, -1][step] for step in steps]
+        assert stacked(episode, "states").ravel().tolist() == steps
+        assert (stacked(episode, "reward")[-1], stacked(episode, "is_terminal")[-1]) == (1, True)
+        assert stacked(episode, "language_instruction")[0] in (b"open the drawer", b"pick up the bowl")
+        for camera in ("image", "wrist_image"):
+            for frame, step in zip(stacked(episode, "observation", camera), steps, strict=True):
+                seen, later = (photo(64, 64, time)[::-1, ::-1] for time in (step, step + 1))
+                assert psnr(frame, seen) > max(25, psnr(frame, later))
     assert len(read_examples(folder)[0]["steps/observation/state"].float_list.value) == 5 * 8
     assert len(read_examples(tmp_path / "ten_each/libero_spatial_no_noops/1.0.0")) == 20
     actions = [np.c_[stacked(episode, "action")[:, :6], [1, 1, 0, 0, 1]] for episode in episodes]
