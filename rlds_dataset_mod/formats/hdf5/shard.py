@@ -23,6 +23,7 @@ from rlds_dataset_mod.formats.hdf5.demo import fingerprint, open_demo
 from rlds_dataset_mod.formats.hdf5.episode import Hdf5Episode, Placement, read_episode
 from rlds_dataset_mod.formats.hdf5.file import Hdf5File, damage_reported
 from rlds_dataset_mod.formats.hdf5.keys import NamedKey
+from rlds_dataset_mod.formats.hdf5.places import RowPlaces
 from rlds_dataset_mod.formats.python.columns import column_loaders
 from rlds_dataset_mod.formats.python.inference import Feature
 from rlds_dataset_mod.formats.python.recording import FLAGS, STEPS, key_of
@@ -133,6 +134,9 @@ class Hdf5Shard(Shard):
             loaders[key_of(key)] = partial(_absent if content.has_steps else _blank, features[key].leaf)
         swapped = {key: partial(_swapped, loaders[key]) for key in self.reading.swapped_keys}
         return LazyColumns(loaders | swapped, content.sizes)
+
+    def places(self) -> RowPlaces:
+        return RowPlaces(self)
 
     def files(self) -> Mapping[Location, int | None]:
         return {self.location: self.file_size}

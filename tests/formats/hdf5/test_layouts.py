@@ -29,7 +29,7 @@ def test_robomimic_keeps_every_value_in_the_order_of_the_numbers(tmp_path, capsy
     source = write_demos(tmp_path / "Lift-PH.hdf5", numbers=(10, 2, 1))
     summary = convert(source, instruction="lift the cube")
     assert summary.path == str(tmp_path / "out/lift_ph/1.0.0")
-    assert read_json(f"{summary.path}/provenance.json")["fps"] == 20
+    assert read_json(f"{summary.path}/provenance.json")["meaning"]["fps"] == 20
     with h5py.File(source) as file:
         for number, episode in zip((1, 2, 10), read_episodes(summary.path), strict=True):
             demo, metadata = file[f"data/demo_{number}"], episode["episode_metadata"]
