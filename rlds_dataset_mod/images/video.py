@@ -114,7 +114,8 @@ class Clip:
                 if frame is not None and not frame.is_corrupt:
                     return frame
                 cause = "the frame cannot be decoded"
-            except MemoryError:
+            except (MemoryError, DataError):
+                self._decoder = None
                 raise
             except av.FFmpegError as error:
                 self._decoder, cause = None, error.strerror
@@ -139,16 +140,19 @@ class Clip:
             self._decoder, self._fed = _new_decoder(self.stream), range(first, first)
         decoder = self._decoder
         while self._decoder and self._recent_frame(time) is None:
-            packet = None
-            if (number := self._fed.stop) < len(self.packets):
+            number, times = self._fed.stop, self.packets["time"]
+            if number == len(times):
+                self._decoder = None
+                self._recent.extend(decoder.decode(None))
+                break
+            self._fed = range(self._fed.start, number + 1)
+            # One that is shown before the first keyframe refers to frames that the decoder has not had.
+            if times[number] >= times[self._fed.start]:
                 data = self.data(number)
                 packet = av.Packet(len(data))  # FFmpeg's own buffer has the padding that decoders read into.
                 packet.update(data)
-                packet.pts = int(self.packets["time"][number])
-                self._fed = range(self._fed.start, number + 1)
-            else:
-                self._decoder = None
-            self._recent.extend(decoder.decode(packet))
+                packet.pts = int(times[number])
+                self._recent.extend(decoder.decode(packet))
         return self._recent_frame(time)
 
 

@@ -64,7 +64,7 @@ def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console
     faults: list[str] = []
     source = _open_despite_faults(dataset, faults)
     shards = [shard for shards in source.splits.values() for shard in shards]
-    if missing := [shard for shard in shards if shard.size is None]:
+    if missing := [shard for shard in shards if shard.size is None or None in shard.files().values()]:
         faults.append(source.describe_missing(missing))
     recorded = source.provenance["shards"] if source.provenance else {}
     is_tfds = all(isinstance(shard, TfdsShard) for shard in shards)

@@ -70,7 +70,8 @@ class HubLocation(RemoteLocation):
     def _refuse_writing(self, *arguments: object, **keywords: object) -> NoReturn:
         raise RldsModError(
             f"{HUB_ROOT}/... cannot be a target: the Hugging Face Hub can be read but not written. "
-            "Write to a disk, then send the folder with `hf upload --repo-type=dataset`."
+            "Write to a disk, then send the folder with `hf upload --repo-type=dataset`. lerobot also needs "
+            "its version as a tag, as from `hf repos tag create OWNER/NAME v3.0 --repo-type=dataset`."
         )
 
     write_bytes = create = make_folder = clone_to = remove = lock = _refuse_writing

@@ -23,6 +23,7 @@ from rlds_dataset_mod.formats.lerobot.decoding import Stored, absent_column, der
 from rlds_dataset_mod.formats.lerobot.features import LeafSources
 from rlds_dataset_mod.formats.lerobot.layout import POSITION_COLUMNS, DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.metadata import EpisodeEntry, read_tasks
+from rlds_dataset_mod.formats.lerobot.places import VideoPlaces
 from rlds_dataset_mod.formats.lerobot.stored_file import StoredFile
 from rlds_dataset_mod.formats.lerobot.table_reading import EpisodeTable, read_values
 from rlds_dataset_mod.formats.lerobot.video_reading import CameraClip, VideoFile
@@ -110,6 +111,9 @@ class LeRobotShard(Shard):
     def read_at(self, number: int, offset: int) -> StoredEpisode:
         with ExitStack() as stack:
             return self._read_one(number, self._open(stack, is_random=True))
+
+    def places(self) -> VideoPlaces:
+        return VideoPlaces(self)
 
     def column_store(self, content: EpisodeContent) -> EpisodeColumns:
         shared, sources, entry, values = self.shared, self.shared.sources, content.entry, content.values
