@@ -7,9 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import skimage.data
-import tensorflow as tf
 import tensorflow_datasets as tfds
+from etils import epy
+
+# A worker imports the test module that defines its mod, and so this one. TensorFlow would cost it seconds.
+with epy.lazy_imports():
+    import tensorflow as tf
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 F = tfds.features
@@ -116,6 +119,8 @@ def photo(height, width, seed=0, channels=3):
 
 @functools.cache
 def _photograph():
+    import skimage.data
+
     return np.tile(skimage.data.astronaut(), (2, 2, 2))
 
 

@@ -9,14 +9,20 @@ from __future__ import annotations
 import errno
 import os
 import re
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rlds_dataset_mod.atomic import hidden_sibling, rename_all, sync
 from rlds_dataset_mod.engine.staging import Staging
+from rlds_dataset_mod.engine.workers import run_tasks
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.sink import Part
 from rlds_dataset_mod.storage import Location, locate
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _NEW, _OLD, _ABANDONED = "new", "old", "abandoned"
 # In an assembly from its start to its rename. Writing to one that another run has abandoned makes its folder
@@ -28,6 +34,16 @@ _UNBROKEN_MARK = ".unbroken"
 class StagedAssembly:
     staging: Staging
     folder: Location
+    workers: int = 1
+
+    def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        """Yields the results in order. Several items go to new worker processes, which take time to start."""
+        ahead: dict[int, R] = {}
+        with closing(run_tasks(work, items, max(min(self.workers, len(items)), 1))) as results:
+            for position in range(len(items)):
+                while position not in ahead:
+                    ahead.update([next(results)])
+                yield ahead.pop(position)
 
     def location_of(self, part: Part) -> Location:
         return self.staging.part(part)
@@ -49,10 +65,10 @@ class StagedAssembly:
             os.rename(source.url, target.url)
 
 
-def begin_assembly(staging: Staging) -> StagedAssembly:
+def begin_assembly(staging: Staging, workers: int = 1) -> StagedAssembly:
     folder = locate(hidden_sibling(staging.target.url, _NEW))
     (folder / _UNBROKEN_MARK).write_bytes(b"")
-    return StagedAssembly(staging, folder)
+    return StagedAssembly(staging, folder, workers)
 
 
 def move_into_place(assembly: StagedAssembly, may_replace: bool) -> None:

@@ -87,11 +87,14 @@ def with_last_in_pieces(tasks: Sequence[Task], plan: Sequence[Span], workers: in
     most = -(-_PIECES_A_WORKER * workers // len(plan))
     result = list(tasks[:-workers])
     for task in tasks[-workers:]:
-        may_cut = tasks_in_split[task.span.split] > 1 and task.shards
-        may_cut = may_cut and all(may_start_inside(s.episodes, s.location.is_remote) for s in task.shards)
+        may_cut = tasks_in_split[task.span.split] > 1 and _can_be_read_in_pieces(task)
         count = min(most, task.episodes) if may_cut else 1
         result += _cut(task, count) if count > 1 else [task]
     return result
+
+
+def _can_be_read_in_pieces(task: Task) -> bool:
+    return bool(task.shards) and all(may_start_inside(s.episodes, s.location.is_remote) for s in task.shards)
 
 
 def _cut(task: Task, count: int) -> list[Piece]:

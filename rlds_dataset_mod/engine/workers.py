@@ -11,11 +11,11 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
-from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.engine.devices import resolve_devices
 from rlds_dataset_mod.engine.events import Event, events_sent_to
 from rlds_dataset_mod.engine.forking import prepare_to_fork
@@ -81,15 +81,15 @@ def run_tasks(
     """Yields each task's position and `work(task)`, in the order they finish.
 
     One worker means this process, unless it must see one of `devices` alone. `work` is pickled once.
-    Without `on_event`, only warnings are shown. Close the generator to stop the workers early.
+    Without `on_event`, warnings go to `warn`. Close the generator to stop the workers early.
     """
-    on_event = on_event or partial(_show_warnings, Console())
     if n_workers == 1 and not devices:
         for position, task in enumerate(tasks):
-            with events_sent_to(partial(on_event, position)):
+            with events_sent_to(partial(on_event, position)) if on_event else nullcontext():
                 result = work(task)
             yield position, result
         return
+    on_event = on_event or _pass_on_warning
     pickled_work = pickle.dumps(work)
     waiting = deque(range(len(tasks)))
     deaths: Counter[int] = Counter()
@@ -179,9 +179,9 @@ def _stop_all(workers: Collection[Worker]) -> None:
         worker.stop(grace=0)
 
 
-def _show_warnings(console: Console, position: int, event: Event) -> None:
+def _pass_on_warning(position: int, event: Event) -> None:
     if isinstance(event, str):
-        console.warn(event)
+        warn(event)
 
 
 def worker_died(task: object, how: str) -> RldsModError:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from rlds_dataset_mod import convert_dataset, modify_dataset
-from rlds_dataset_mod.engine import pieces, plan
+from rlds_dataset_mod.engine import pieces, plan, run
 from rlds_dataset_mod.engine.pieces import Piece, with_last_in_pieces
 from rlds_dataset_mod.engine.plan import Task, cut_evenly
 from rlds_dataset_mod.formats.source import Span
@@ -29,7 +29,7 @@ def files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_each_format_gets_the_same_bytes(robot, tmp_path, few_tasks):
+def test_each_format_gets_the_same_bytes(robot, tmp_path, few_tasks, monkeypatch):
     pytest.importorskip("pyarrow")
     jobs = [
         {"to": "rlds", "mods": "filter_success,trim_steps(first=1)", "shuffle": True, "val_fraction": 0.3},
@@ -41,8 +41,12 @@ def test_each_format_gets_the_same_bytes(robot, tmp_path, few_tasks):
     for number, job in enumerate(jobs):
         few_tasks.clear()
         for workers in (3, 1):
+            # This process stands for all the workers, and takes the pieces backwards.
+            monkeypatch.setattr(
+                run, "with_last_in_pieces", lambda *plan, n=workers: with_last_in_pieces(*plan[:2], n)[::-1]
+            )
             folder = tmp_path / f"{number}-{workers}"
-            options = {"n_workers": workers, "dropped": folder / "dropped.csv", "splits": "train", **job}
+            options = {"n_workers": 1, "dropped": folder / "dropped.csv", "splits": "train", **job}
             folder.mkdir()
             summary = convert_dataset(source, target_dir=folder, **options)
         assert few_tasks

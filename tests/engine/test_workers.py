@@ -9,9 +9,13 @@ from pathlib import Path
 import pytest
 
 from rlds_dataset_mod import RldsModError, modify_dataset
+from rlds_dataset_mod.console import warnings_sent_to
 from rlds_dataset_mod.engine import cores
+from rlds_dataset_mod.engine.assembly import StagedAssembly
 from rlds_dataset_mod.engine.devices import resolve_devices
+from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.engine.workers import run_tasks
+from rlds_dataset_mod.storage import locate
 from tests.support import ids, run_command
 
 PLUGIN = """
@@ -131,6 +135,7 @@ def test_a_worker_that_cannot_start_says_why(tmp_path, monkeypatch):
 
 PROBES = """
 import os, time
+from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.engine.events import episode_done
 from rlds_dataset_mod.episodes import cell_map
 
@@ -143,6 +148,11 @@ def until(condition, each_time=lambda: None):
 
 def count_until_heard(file):
     return until(lambda: os.path.exists(file), episode_done)
+
+def first_ends_last(file):
+    file.touch()
+    warn(file.name)
+    return until(lambda: file.name != "waits" or file.with_name("last").exists()) and file.name
 
 def wait_for_threads(count):
     return until(lambda: cell_map.available_threads() >= count)
@@ -163,6 +173,14 @@ def test_progress_arrives_before_a_task_ends(probes, tmp_path, n_workers):
     assert list(run_tasks(probes.count_until_heard, [heard], n_workers, lambda *_: heard.touch())) == [
         (0, True)
     ]
+
+
+def test_an_assembly_maps_in_order_and_passes_warnings_on(probes, tmp_path):
+    assembly, warned = StagedAssembly(Staging(locate(tmp_path)), locate(tmp_path), workers=2), []
+    files = [tmp_path / name for name in ("waits", "early", "last")]
+    with warnings_sent_to(warned.append):
+        assert list(assembly.map(probes.first_ends_last, files)) == ["waits", "early", "last"]
+    assert sorted(warned) == ["early", "last", "waits"]
 
 
 def test_the_last_task_gets_the_cores_of_idle_workers(probes):
