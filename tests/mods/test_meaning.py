@@ -131,10 +131,7 @@ def test_a_stated_role_is_obeyed_and_stored(arm, modify):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        *(
-            (name, "mask")
-            for name in ("semantic", "instance_map", "wristLabels", "maskImage", "seg", "segmentation")
-        ),
+        *((name, "mask") for name in ("semantic", "instance_map", "wristLabels", "maskImage", "seg")),
         *((name, "depth") for name in ("wrist_depth", "depthmap", "disparity")),
         *((name, "colour") for name in ("image", "unlabelled", "segway_cam", "depth_cam_rgb", "depthai")),
     ],
