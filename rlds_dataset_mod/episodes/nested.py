@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,16 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, listed
 
 STEPS_A_BATCH = 16
+_MAX_BYTES_TO_JOIN = 1 << 20  # Of one batch. Joining holds the values twice.
 
 # Given a feature and one value of it, returns what to keep in the value's place: itself, or a Cell.
-Substitute = Callable[[Leaf, Any], Any]
+Substitute = Callable[[Leaf, np.ndarray], np.ndarray | Cell]
+
+
+class Batches(NamedTuple):
+    """A sequence whose items come several at a time, stacked."""
+
+    batches: Iterable[Any]
 
 
 def episode_from_nested(
@@ -94,9 +101,11 @@ def _to_numpy(
         value = rows
     elif hasattr(value, "element_spec") and has_fixed_shapes(value.element_spec):
         # Fetching steps from tf.data one at a time costs a millisecond each.
-        value = (row for batch in value.batch(STEPS_A_BATCH) for row in rows_of(batch))
+        value = Batches(value.batch(STEPS_A_BATCH))
     elif hasattr(value, "numpy"):
         value = value.numpy()
+    if isinstance(value, Batches):
+        return _joined([_to_numpy(_viewed(batch), path, names, arrived) for batch in value.batches])
     is_plain = isinstance(value, np.ndarray | bytes | str) or not isinstance(value, Iterable)
     if isinstance(value, Mapping) or (is_plain and path in names):
         _check_names(value, path, names)
@@ -110,10 +119,20 @@ def has_fixed_shapes(spec: Any) -> bool:
     return type(spec).__name__ == "TensorSpec" and spec.shape.is_fully_defined()
 
 
-def rows_of(batch: Any) -> list[Any]:
-    if not isinstance(batch, Mapping):
-        return list(batch.numpy())
-    return [dict(zip(batch, row, strict=True)) for row in zip(*map(rows_of, batch.values()), strict=True)]
+def _viewed(batch: Any) -> Any:
+    """A batch's tensors as arrays. `numpy()` would copy every frame."""
+    if isinstance(batch, Mapping):
+        return {name: _viewed(item) for name, item in batch.items()}
+    return np.asarray(batch) if batch.dtype.name in ("uint8", "uint16", "float32") else batch.numpy()
+
+
+def _joined(batches: list[Any]) -> Any:
+    first = batches[0] if batches else None
+    if isinstance(first, Mapping):
+        return {name: _joined([batch[name] for batch in batches]) for name in first}
+    if isinstance(first, np.ndarray) and first.nbytes <= _MAX_BYTES_TO_JOIN:
+        return np.concatenate(batches)
+    return [row for batch in batches for row in batch]
 
 
 def _pick(value: Any, path: Path) -> Any:

@@ -1,8 +1,9 @@
 """Traces a `mod_dataset` to learn whether it looks across episodes, and which values it only passes along.
 
-For the second, it is traced again with a complex number in the place of a value. The value is passed along
-if no operation reads a complex number, and the graph is otherwise the same, down to its constants.
-Imports TensorFlow.
+It is called twice. The first graph shows what it does to episodes, and which values its operations use.
+The second call gets a long split, and text in the place of the other values. If the two graphs are the
+same, down to their constants, the mod depends neither on the split's length nor on those values. Only if
+they differ is it called again, to find out why. Imports TensorFlow.
 """
 
 from __future__ import annotations
@@ -14,37 +15,41 @@ import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from rlds_dataset_mod.episodes.leaf import STRING, Leaf, dtype_name
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.mods.tensorflow.graph import DatasetGraph
-from rlds_dataset_mod.mods.tensorflow.plan import DatasetModPlan
+from rlds_dataset_mod.mods.tensorflow.graph import Carried, DatasetGraph
+from rlds_dataset_mod.mods.tensorflow.plan import DatasetMod, DatasetModPlan
 from rlds_dataset_mod.mods.tensorflow.stand_ins import can_hold_a_number, with_scalars
-from rlds_dataset_mod.mods.tensorflow.tf_data import Arrays, call_mod_dataset, single_episode
+from rlds_dataset_mod.mods.tensorflow.tf_data import Arrays, Spec, call_mod_dataset, single_episode
 
-_MARKER = np.dtype(np.complex128)
 _ELEMENTS_OF_A_LARGE_TENSOR = 4096
 # A mod_dataset that loads a model is not called again and again.
 _MAX_SECONDS_A_TRACE = 20.0
 _EPISODES_OF_A_LONG_SPLIT = 100_003
+_PYTHON_SEES_SHAPES = "the mod calls Python code, which may look at their shapes"
 
 
 class _Trace(NamedTuple):
     graph: DatasetGraph
-    specs: dict[str, Any]  # By key.
+    specs: dict[str, tf.TypeSpec]  # Of its result, by key.
     # Those of the datasets that it gave to the mod_dataset of a NumPy mod.
     inner_graphs: list[DatasetGraph]
+    episode: tuple[Carried, ...]  # The keys of what it was given.
+
+    @property
+    def graphs(self) -> list[DatasetGraph]:
+        return [self.graph, *self.inner_graphs]
 
 
 class _CannotInspect(Exception):
     """Its message continues the words "its mod_dataset"."""
 
 
-def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: bool) -> DatasetModPlan:
+def analyse(mod: DatasetMod, schema: Schema, output: Schema, follows_first_release: bool) -> DatasetModPlan:
     setting = getattr(mod, "SEQUENTIAL", None)
     large = [leaf for leaf in schema.leaves.values() if _is_large(leaf)]
     seed, _ = tf.compat.v1.get_seed(None)
@@ -52,20 +57,26 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
     trace: _Trace | None
     try:
         trace = _trace(mod, schema)
-        graphs = [trace.graph, *trace.inner_graphs]
-        across = next(filter(None, (graph.operation_across_episodes() for graph in graphs)), None)
-        doubt = next(filter(None, (graph.possible_state() for graph in graphs)), "")
+        across = next(filter(None, (graph.operation_across_episodes() for graph in trace.graphs)), None)
+        doubt = next(filter(None, (graph.possible_state() for graph in trace.graphs)), "")
     except _CannotInspect as error:
         trace, across, doubt = None, None, str(error)
     is_slow = time.monotonic() - started > _MAX_SECONDS_A_TRACE
     is_stream = setting or across or (doubt and setting is None)
-    varies = False
-    if trace and not is_stream and not follows_first_release:
-        varies = not _traces_alike(mod, schema, trace, _EPISODES_OF_A_LONG_SPLIT)
-        if varies and _traces_alike(mod, schema, trace, 1):
-            across = "len or cardinality"
-        elif varies:
-            doubt = doubt or "differs from call to call, so the workers would disagree"
+
+    obstacle = "the job was begun that way" if follows_first_release else _obstacle(trace, doubt)
+    search = _Search(mod, schema, output, trace, large) if trace and not obstacle else None
+    is_long_tried = bool(trace) and not is_stream and not follows_first_release
+    if trace and is_long_tried and not (search and search.passes_all(_EPISODES_OF_A_LONG_SPLIT)):
+        was_tried = search and not search.untried  # That call differed in the length alone.
+        if was_tried or not _traces_alike(mod, schema, trace, _EPISODES_OF_A_LONG_SPLIT):
+            obstacle = obstacle or "mod_dataset is not the same on every call"
+            if _traces_alike(mod, schema, trace, 1):
+                across = "len or cardinality"
+            else:
+                doubt = doubt or "differs from call to call, so the workers would disagree"
+        elif is_slow:
+            obstacle = obstacle or "mod_dataset takes too long to be traced again"
     because = "it sets SEQUENTIAL" if setting else ""
     if across:
         because = f"its mod_dataset uses {across} on episodes"
@@ -73,48 +84,38 @@ def analyse(mod: Any, schema: Schema, output: Schema, follows_first_release: boo
         because = f"its mod_dataset {doubt} (if each episode is independent, set SEQUENTIAL = False)"
     if doubt and not because:
         seed = None  # The mod starts afresh for each episode, so all would get the same numbers.
-    plan = DatasetModPlan(whole_split_because=because, may_keep_state=bool(doubt), random_seed=seed)
+    keeps_steps = bool(trace and not _obstacle(trace, doubt) and trace.graph.keeps_steps)
+    plan = DatasetModPlan(because, may_keep_state=bool(doubt), random_seed=seed, keeps_steps=keeps_steps)
 
-    if follows_first_release:
-        obstacle = "the job was begun that way"
-    elif trace is None or trace.inner_graphs or doubt.startswith("builds"):
-        obstacle = "the episodes pass through Python code"
-    elif trace.graph.gives_python_a_dataset:
-        obstacle = "the mod gives a dataset to Python code"
-    elif because and trace.graph.calls_python:
-        obstacle = "the mod calls Python code, which may look at their shapes"
-    elif varies:
-        obstacle = "mod_dataset is not the same on every call"
-    elif is_slow:
-        obstacle = "mod_dataset takes too long to be traced again"
-    else:
-        with _quietly():
-            return _Search(mod, schema, output, trace).plan(plan, large)
+    if because and trace and trace.graph.calls_python:
+        obstacle = obstacle or _PYTHON_SEES_SHAPES
+    elif is_slow and not is_long_tried:
+        obstacle = obstacle or "mod_dataset takes too long to be traced again"
+    if search and not obstacle:
+        return search.plan(plan)
     return replace(plan, decoded_because={leaf.key: obstacle for leaf in large})
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """What the mod has to say, it said the first time."""
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        yield
+def _obstacle(trace: _Trace | None, doubt: str) -> str:
+    """Why the graph cannot show where values go, if it cannot."""
+    if trace is None or trace.inner_graphs or doubt.startswith("builds"):
+        return "the episodes pass through Python code"
+    return "the mod gives a dataset to Python code" if trace.graph.gives_python_a_dataset else ""
 
 
-def _traces_alike(mod: Any, schema: Schema, first: _Trace, episodes: int) -> bool:
-    """What a mod works out in Python, such as `len(ds)`, shows in its graph only as a constant."""
-
-    def outlines(trace: _Trace) -> list[Any]:
-        return [graph.outline() for graph in (trace.graph, *trace.inner_graphs)]
-
+def _traces_alike(mod: DatasetMod, schema: Schema, first: _Trace, episodes: int) -> _Trace | None:
+    """Another trace, if it is like the first. What a mod works out in Python shows only as a constant."""
     try:
-        with _quietly():
+        # What the mod has to say, it said the first time.
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
             second = _trace(mod, schema, episodes)
     except MemoryError:
         raise
-    except Exception:  # Whatever the mod's code raises on meeting that length.
-        return False
-    return outlines(second) == outlines(first)
+    except Exception:  # Whatever the mod's code raises on meeting that length, or a stand-in.
+        return None
+    is_alike = [graph.outline() for graph in second.graphs] == [graph.outline() for graph in first.graphs]
+    return second if is_alike and second.specs.keys() == first.specs.keys() else None
 
 
 def _is_large(leaf: Leaf) -> bool:
@@ -122,30 +123,30 @@ def _is_large(leaf: Leaf) -> bool:
     return leaf.kind == "image" or (leaf.dtype != STRING and size >= _ELEMENTS_OF_A_LARGE_TENSOR)
 
 
-def _trace(mod: Any, schema: Schema, episodes: int = 1) -> _Trace:
+def _trace(mod: DatasetMod, schema: Schema, episodes: int = 1) -> _Trace:
     reads: list[bool] = []
 
     def fetch() -> Arrays:
         reads.append(True)
         raise StopIteration  # TensorFlow takes this for the end of the data, and logs nothing.
 
-    inner: list[Any] = []
+    inner: list[tf.data.Dataset] = []
+    source = single_episode(schema, fetch, episodes)
     try:
-        dataset = call_mod_dataset(mod, schema, single_episode(schema, fetch, episodes), inner_datasets=inner)
+        dataset = call_mod_dataset(mod, schema, source, inner_datasets=inner)
     except Exception:
         if not reads:
             raise
     if reads:
         raise _CannotInspect("reads episodes itself")
     try:
-        return _Trace(
-            DatasetGraph(dataset), dict(_specs(dataset.element_spec)), list(map(DatasetGraph, inner))
-        )
+        graph, inner_graphs = DatasetGraph(dataset), list(map(DatasetGraph, inner))
     except tf.errors.OpError:
         raise _CannotInspect("has a graph that TensorFlow cannot show") from None
+    return _Trace(graph, dict(_specs(dataset.element_spec)), inner_graphs, _keys(source.element_spec))
 
 
-def _specs(spec: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+def _specs(spec: Spec, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tf.TypeSpec]]:
     if isinstance(spec, tf.data.DatasetSpec):
         yield from _specs(spec.element_spec, path)
     elif isinstance(spec, dict):
@@ -155,80 +156,84 @@ def _specs(spec: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
         yield "/".join(path), spec
 
 
+def _keys(spec: Spec, path: tuple[str, ...] = ()) -> tuple[Carried, ...]:
+    """In the order in which tf.data hands an element's tensors to a function."""
+    if isinstance(spec, dict):
+        return tuple(key for name in sorted(spec) for key in _keys(spec[name], (*path, name)))
+    return (_keys(spec.element_spec, path) if isinstance(spec, tf.data.DatasetSpec) else "/".join(path),)
+
+
 class _Search:
-    def __init__(self, mod: Any, schema: Schema, output: Schema, trace: _Trace) -> None:
+    """Finds the large values that the mod only passes along."""
+
+    def __init__(
+        self, mod: DatasetMod, schema: Schema, output: Schema, trace: _Trace, large: list[Leaf]
+    ) -> None:
         self._mod, self._schema, self._output, self._trace = mod, schema, output, trace
-        self._outline = trace.graph.outline()
+        # Python code that the graph calls may have kept a shape from the trace, where no graph shows it.
+        self._needs_true_shapes = trace.graph.calls_python
         self._passed: list[str] = []
         self._arrivals: frozenset[str] = frozenset()
         self._decoded_because: dict[str, str] = {}
-
-    def plan(self, plan: DatasetModPlan, large: list[Leaf]) -> DatasetModPlan:
-        # Python code that the graph calls may have kept a shape from the trace, where no graph shows it.
-        needs_true_shapes = self._trace.graph.calls_python
+        readers = trace.graph.readers(trace.episode)
         for leaf in large:
             if len(leaf.levels) > 1:
                 self._decoded_because[leaf.key] = "they lie in nested sequences"
-            elif needs_true_shapes and not can_hold_a_number(leaf):
-                self._decoded_because[leaf.key] = "the mod calls Python code, which may look at their shapes"
-        self._add([leaf.key for leaf in large if leaf.key not in self._decoded_because], needs_true_shapes)
-        # The workers use text as the stand-in, so that trace too must be the same.
-        if self._passed and not needs_true_shapes and isinstance(self._retrace(self._passed, STRING), str):
-            self._decoded_because |= dict.fromkeys(self._passed, "the mod looks at their dtype")
-            self._passed, self._arrivals = [], frozenset()
+            elif leaf.key in readers:
+                self._decoded_because[leaf.key] = f"the mod gives them to {readers[leaf.key]}"
+            elif self._needs_true_shapes and not can_hold_a_number(leaf):
+                self._decoded_because[leaf.key] = _PYTHON_SEES_SHAPES
+        self.untried = [leaf.key for leaf in large if leaf.key not in self._decoded_because]
+
+    def passes_all(self, episodes: int) -> bool:
+        """Whether one call, on a split of this length, shows that it passes along all that is untried."""
+        if self._add(self.untried, episodes):
+            return False
+        self.untried = []
+        return True
+
+    def plan(self, plan: DatasetModPlan) -> DatasetModPlan:
+        self._add_by_halves(self.untried)
         return replace(
             plan,
             passed_inputs=frozenset(self._passed),
             passed_outputs=self._arrivals,
-            needs_true_shapes=needs_true_shapes,
+            needs_true_shapes=self._needs_true_shapes,
             decoded_because=self._decoded_because,
         )
 
-    def _add(self, keys: list[str], needs_true_shapes: bool) -> None:
-        """Tries `keys` together, and by halves if that fails."""
-        if not keys:
-            return
-        outcome = self._arrivals_of([*self._passed, *keys], needs_true_shapes)
-        if not isinstance(outcome, str):
-            self._passed, self._arrivals = [*self._passed, *keys], outcome
-        elif len(keys) == 1:
-            self._decoded_because[keys[0]] = outcome
-        else:
-            self._add(keys[: len(keys) // 2], needs_true_shapes)
-            self._add(keys[len(keys) // 2 :], needs_true_shapes)
+    def _add_by_halves(self, keys: list[str]) -> None:
+        if keys and (reason := self._add(keys, 1)):
+            if len(keys) == 1:
+                self._decoded_because[keys[0]] = reason
+            else:
+                self._add_by_halves(keys[: len(keys) // 2])
+                self._add_by_halves(keys[len(keys) // 2 :])
 
-    def _arrivals_of(self, keys: list[str], needs_true_shapes: bool) -> frozenset[str] | str:
-        """The keys of the output at which the values of `keys` arrive untouched, or why they do not."""
-        trace = self._retrace(keys, _MARKER)
-        if isinstance(trace, str):
-            return trace
-        if readers := trace.graph.operations_reading(tf.as_dtype(_MARKER)):
-            return f"the mod gives them to {readers[0]}"
+    def _add(self, keys: list[str], episodes: int) -> str | None:
+        """Notes where the values of `keys` arrive untouched, or returns why they do not."""
+        passed = [*self._passed, *keys]
+        # An operation that used one of them would now have another type, so the graph would differ.
+        trace = _traces_alike(self._mod, with_scalars(self._schema, passed), self._trace, episodes)
+        if trace is None:
+            return "the mod works on them, or uses their shape or dtype"
         arrivals = set()
         for key, spec in trace.specs.items():
             real, leaf = self._trace.specs[key], self._output.leaves.get(key)
-            if getattr(spec, "dtype", None) != tf.as_dtype(_MARKER):
-                if spec != real:
-                    return "the mod's result depends on their shape or dtype"
-            elif leaf and _arrives_as_declared(leaf, spec, real) and (leaf.is_blob or not needs_true_shapes):
-                arrivals.add(key)
-            else:
+            if spec == real:
+                continue
+            if getattr(spec, "dtype", None) != tf.string or real.dtype == tf.string:
+                return "the mod's result depends on their shape or dtype"
+            if not (leaf and _arrives_as_declared(leaf, spec, real)) or (
+                self._needs_true_shapes and not leaf.is_blob
+            ):
                 return f"they are stored in another form as {key}"
-        return frozenset(arrivals)
-
-    def _retrace(self, keys: list[str], dtype: np.dtype) -> _Trace | str:
-        try:
-            trace = _trace(self._mod, with_scalars(self._schema, keys, dtype))
-        except MemoryError:
-            raise
-        except Exception:  # Whatever the mod's code raises on meeting a scalar.
-            return "the mod works on them"
-        if trace.specs.keys() != self._trace.specs.keys() or trace.graph.outline() != self._outline:
-            return "the mod works on them, or uses their shape or dtype"
-        return trace
+            arrivals.add(key)
+        self._passed, self._arrivals = passed, frozenset(arrivals)
+        return None
 
 
-def _arrives_as_declared(leaf: Leaf, scalar: Any, real: Any) -> bool:
+def _arrives_as_declared(leaf: Leaf, scalar: tf.TypeSpec, real: tf.TypeSpec) -> bool:
     """Whether each scalar stands for exactly one value of `leaf`."""
     rank = sum(not level.is_dataset for level in leaf.levels)
     return (

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -28,16 +28,26 @@ _WRITES_STATE = re.compile("Assign|ResourceScatter|LookupTable(Insert|Remove)|Rn
 _IGNORED_ATTRIBUTES = {"metadata", "shared_name", "token", "_output_shapes", "_class"}
 _WORDS = {"Zip": "enumerate or zip", "TakeWhile": "take_while", "PaddedBatch": "padded_batch"}
 _IGNORE_EXTERNAL_STATE = 1
+# Of those that hand values on: the ones whose result is not laid out like their inputs, and the ones that
+# call a function with each element.
+_REARRANGING = {"Scan", "Reduce", "Window", "Zip"}
+_MAPPING, _FLATTENING = {"Map", "ParallelMap"}, {"FlatMap", "Interleave", "ParallelInterleave"}
+_KEEPING_STEPS = _MAPPING | {"Prefetch", "Options", "AssertCardinality"}
+
+_Node: TypeAlias = tf.compat.v1.NodeDef
+_Attribute: TypeAlias = tf.compat.v1.AttrValue
+# What an edge of the graph carries: the key of a source's value, the parts of a dataset's element, or None.
+Carried: TypeAlias = "str | tuple[Carried, ...] | None"
 
 
-def _kind(node: Any) -> str:
+def _kind(node: _Node) -> str:
     return re.sub(r"Dataset|V\d+$", "", node.op)
 
 
 class DatasetGraph:
     """All that lies between the package's source of episodes and `dataset`."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: tf.data.Dataset) -> None:
         serialized = tf.raw_ops.DatasetToGraphV2(
             input_dataset=tf.data.experimental.to_variant(dataset),
             external_state_policy=_IGNORE_EXTERNAL_STATE,
@@ -45,10 +55,11 @@ class DatasetGraph:
         graph = tf.compat.v1.GraphDef.FromString(serialized.numpy())
         self._by_name = {node.name: node for node in graph.node}
         self._library = {function.signature.name: function for function in graph.library.function}
+        self._in_order = graph.node
         (result,) = (node for node in graph.node if node.op == "_Retval")
         self._last = self._inputs(result)[0]
         self._outer = [node for node in self._upstream([self._last]) if not _is_source(node)]
-        self._functions: dict[str, Any] = {}
+        self._functions = {}
         self._nodes = list(self._outer)
         for node in self._nodes:  # It grows as functions are found.
             for name in (name for value in _attributes(node).values() for name in _function_names(value)):
@@ -65,6 +76,14 @@ class DatasetGraph:
         """A dataset travels as a variant, whose type does not show what it holds."""
         types = (node.attr["Tin"].list.type for node in self._nodes if node.op in _PYTHON)
         return any(tf.variant.as_datatype_enum in inputs for inputs in types)
+
+    @property
+    def keeps_steps(self) -> bool:
+        """Whether nothing in its functions drops, adds or reorders the elements of a dataset."""
+        inner = (node for function in self._functions.values() for node in function.node_def)
+        return not self.gives_python_a_dataset and all(
+            _kind(node) in _KEEPING_STEPS for node in inner if "Dataset" in node.op or "Iterator" in node.op
+        )
 
     def operation_across_episodes(self) -> str | None:
         """The name of one whose result for an episode depends on the others, such as "take"."""
@@ -87,23 +106,56 @@ class DatasetGraph:
             return "draws seeded random numbers"
         return None
 
-    def operations_reading(self, dtype: Any) -> list[str]:
-        """Those that take or make values of `dtype`, other than to hand them on."""
-        return [
-            node.op
-            for node in self._nodes
-            if _kind(node) not in _MOVING
-            and any(dtype.as_datatype_enum in (value.type, *value.list.type) for value in node.attr.values())
-        ]
+    def readers(self, episode: tuple[Carried, ...]) -> dict[str, str]:
+        """By key, an operation that uses that value of the source. It may miss some."""
+        readers: dict[str, str] = {}
 
-    def outline(self) -> list[Any]:
+        def follow(nodes: Iterable[_Node], outputs: dict[str, Sequence[Carried]]) -> None:
+            for node in nodes:
+                inputs = [_carried(outputs, reference) for reference in node.input if reference[0] != "^"]
+                if _is_source(node):
+                    outputs[node.name] = [episode]
+                elif _kind(node) in _MOVING:
+                    outputs[node.name] = hand_on(node, inputs)
+                else:
+                    readers.update((k, readers.get(k, node.op)) for k in inputs if isinstance(k, str))
+
+        def call(name: str, arguments: Sequence[Carried]) -> list[Carried]:
+            function = self._library[name]
+            names = (argument.name for argument in function.signature.input_arg)
+            outputs: dict[str, Sequence[Carried]] = {
+                n: [one] for n, one in zip(names, arguments, strict=False)
+            }
+            follow(function.node_def, outputs)
+            return [_carried(outputs, function.ret[result.name]) for result in function.signature.output_arg]
+
+        def hand_on(node: _Node, inputs: list[Carried]) -> Sequence[Carried]:
+            kind, element = _kind(node), inputs[0] if inputs and isinstance(inputs[0], tuple) else ()
+            functions = [name for value in _attributes(node).values() for name in _function_names(value)]
+            if kind in _REARRANGING or kind.endswith("While"):
+                return []
+            if kind in ("Tensor", "TensorSlice"):
+                return [tuple(inputs)]
+            if kind == "ToSingleElement":
+                return element
+            if not functions:
+                return inputs
+            if "Dataset" not in node.op:  # A call, or branches, whose first input chooses among them.
+                return [call(name, inputs if kind.endswith("Call") else inputs[1:]) for name in functions][-1]
+            results = call(functions[0], [*element, *inputs[1:]]) if element else []
+            return [tuple(results)] if kind in _MAPPING else results if kind in _FLATTENING else inputs
+
+        follow(self._in_order, {})
+        return readers
+
+    def outline(self) -> list[object]:
         """Equal for two graphs that differ only in the types and shapes of what they hand on.
 
         It has every operation, connection and constant.
         """
         numbers = {name: number for number, name in enumerate(self._functions)}
 
-        def of_nodes(nodes: list[Any], arguments: list[str], results: list[str]) -> list[Any]:
+        def of_nodes(nodes: list[_Node], arguments: list[str], results: list[str]) -> list[object]:
             places = {name: place for place, name in enumerate([*arguments, *(node.name for node in nodes)])}
 
             def link(reference: str) -> tuple:
@@ -120,10 +172,10 @@ class DatasetGraph:
             outline += of_nodes(list(function.node_def), arguments, results)
         return outline
 
-    def _inputs(self, node: Any) -> list[Any]:
+    def _inputs(self, node: _Node) -> list[_Node]:
         return [self._by_name[reference.lstrip("^").partition(":")[0]] for reference in node.input]
 
-    def _upstream(self, nodes: list[Any]) -> Iterator[Any]:
+    def _upstream(self, nodes: list[_Node]) -> Iterator[_Node]:
         """`nodes` and all that they depend on, as far as the source."""
         seen = set()
         while nodes:
@@ -134,25 +186,32 @@ class DatasetGraph:
                 nodes += [] if _is_source(node) else self._inputs(node)
 
 
-def _is_source(node: Any) -> bool:
+def _carried(outputs: dict[str, Sequence[Carried]], reference: str) -> Carried:
+    """`reference` is a node's name, which a colon and the number of its output may follow."""
+    name, *output = reference.split(":")
+    values, number = outputs.get(name, ()), int(output[-1]) if output else 0
+    return values[number] if number < len(values) else None
+
+
+def _is_source(node: _Node) -> bool:
     return "metadata" in node.attr and node.attr["metadata"].s.endswith(SOURCE_NAME.encode())
 
 
-def _is_handle(node: Any) -> bool:
+def _is_handle(node: _Node) -> bool:
     """Whether it refers to state that the graph cannot show, such as shuffle's source of seeds."""
     return node.op == "Const" and node.attr["dtype"].type == tf.resource.as_datatype_enum
 
 
-def _attributes(node: Any) -> dict[str, Any]:
+def _attributes(node: _Node) -> dict[str, _Attribute]:
     return {name: node.attr[name] for name in sorted(node.attr) if name not in _IGNORED_ATTRIBUTES}
 
 
-def _function_names(value: Any) -> list[str]:
+def _function_names(value: _Attribute) -> list[str]:
     return [function.name for function in (value.func, *value.list.func) if function.name]
 
 
-def _settings(node: Any, function_numbers: dict[str, int]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
+def _settings(node: _Node, function_numbers: dict[str, int]) -> dict[str, bytes | list[int]]:
+    settings: dict[str, bytes | list[int]] = {}
     if _is_handle(node):
         return settings  # Its name is generated.
     for name, value in _attributes(node).items():

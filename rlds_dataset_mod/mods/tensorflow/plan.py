@@ -3,6 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+class DatasetMod(Protocol):
+    def mod_dataset(self, ds: tf.data.Dataset, /) -> tf.data.Dataset: ...
 
 
 @dataclass(frozen=True)
@@ -13,6 +21,8 @@ class DatasetModPlan:
     may_keep_state: bool = False
     # What the user gave to tf.random.set_seed, which a worker has not seen.
     random_seed: int | None = None
+    # Whether it only maps steps, so that each step of its result is the step that it was given.
+    keeps_steps: bool = False
     # The keys of the input that it only passes along, and the keys of the output at which they arrive.
     passed_inputs: frozenset[str] = frozenset()
     passed_outputs: frozenset[str] = frozenset()

@@ -6,13 +6,13 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column, FeatureMismatch
 from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.nested import Substitute, episode_from_nested, load_all
 from rlds_dataset_mod.episodes.reads import value_hash
@@ -20,11 +20,12 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import ModError
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.tensorflow.originals import Originals
-from rlds_dataset_mod.mods.tensorflow.plan import DatasetModPlan
+from rlds_dataset_mod.mods.tensorflow.plan import DatasetMod, DatasetModPlan
 from rlds_dataset_mod.mods.tensorflow.reading import RepeatedReader, for_reading
 from rlds_dataset_mod.mods.tensorflow.stand_ins import Numbers, packed, unpacked, with_scalars
 from rlds_dataset_mod.mods.tensorflow.tf_data import (
     Arrays,
+    Element,
     call_mod_dataset,
     single_episode,
     to_arrays,
@@ -44,7 +45,7 @@ class EpisodeRunner:
     So memory stays at one episode, and every output and every error belongs to a known episode.
     """
 
-    def __init__(self, mod: Any, schema: Schema, output: Schema, plan: DatasetModPlan) -> None:
+    def __init__(self, mod: DatasetMod, schema: Schema, output: Schema, plan: DatasetModPlan) -> None:
         self._plan, self._output = plan, output
         self._text_outputs = () if plan.needs_true_shapes else plan.passed_outputs
         self._returned = with_scalars(output, self._text_outputs)
@@ -79,12 +80,12 @@ class EpisodeRunner:
             )
         if len(results) == 1 and self._text_outputs:
             return [self._merged(results[0], episode, numbers)]
-        return [_resolved(result, self._output, lambda text: numbers.cell(int(text))) for result in results]
+        return [_resolved(result, self._output, numbers.cell, episode.identify) for result in results]
 
-    def _read(self, element: Any, episode: Episode, originals: Originals, numbers: Numbers) -> Episode:
+    def _read(self, element: Element, episode: Episode, originals: Originals, numbers: Numbers) -> Episode:
         restore = _restorer([originals])
 
-        def substitute(leaf: Leaf, value: Any) -> Any:
+        def substitute(leaf: Leaf, value: np.ndarray) -> np.ndarray | Cell:
             is_stand_in = leaf.key in self._plan.passed_outputs
             return numbers.cell_of_value(value) if is_stand_in else restore(leaf, value)
 
@@ -95,7 +96,7 @@ class EpisodeRunner:
     def _merged(self, result: Episode, episode: Episode, numbers: Numbers) -> Episode:
         """`episode` changed to be `result`, so that the columns that came back as they were stay unread."""
         columns = [
-            _column(result, leaf, lambda text: numbers.cell(int(text)))
+            _column(result, leaf, numbers.cell)
             for key, leaf in self._output.leaves.items()
             if key not in self._text_outputs or not numbers.are_unchanged(leaf, _texts(result, leaf))
         ]
@@ -111,7 +112,7 @@ class SplitRunner:
     """Gives the mod a whole split as one dataset. Its results are numbered in the order that they come."""
 
     label: str
-    mod: Any
+    mod: DatasetMod
     schema: Schema
     output: Schema
     plan: DatasetModPlan
@@ -125,7 +126,7 @@ class SplitRunner:
             episode.check_aligned()
             arrays = to_arrays(episode, leaving_out=passed)
             recent.appendleft(Originals(episode, arrays))
-            return arrays | {key: (packed(episode.column(self.schema.leaves[key])),) for key in passed}
+            return arrays | {key: (packed(episode, self.schema.leaves[key]),) for key in passed}
 
         def generate() -> Iterator[Arrays]:
             try:
@@ -164,7 +165,7 @@ class SplitRunner:
                 if (element := next(elements, None)) is None:
                     return
                 nested = episode_from_nested(returned, element, split, position, _restorer(list(recent)))
-                episode = _resolved(load_all(nested), self.output, unpacked)
+                episode = _unpacked(load_all(nested), self.output)
             del element, nested
             yield episode
 
@@ -173,7 +174,7 @@ def _restorer(candidates: Sequence[Originals]) -> Substitute:
     """For one output episode. A frame that is found is dropped at once, so that it takes no memory."""
     positions: Counter[str] = Counter()
 
-    def restore(leaf: Leaf, value: Any) -> Any:
+    def restore(leaf: Leaf, value: np.ndarray) -> np.ndarray | Cell:
         position, hashed = positions[leaf.key], value_hash(np.asarray(value))
         positions[leaf.key] += 1
         return next(filter(None, (one.find(leaf, position, hashed) for one in candidates)), value)
@@ -181,7 +182,7 @@ def _restorer(candidates: Sequence[Originals]) -> Substitute:
     return restore
 
 
-def _texts(result: Episode, leaf: Leaf) -> list[Any]:
+def _texts(result: Episode, leaf: Leaf) -> list[bytes]:
     return list(result.column(result.schema.leaves[leaf.key]).flat_values())
 
 
@@ -195,8 +196,25 @@ def _column(result: Episode, leaf: Leaf, cell_of: Callable[[bytes], Cell]) -> Co
     )
 
 
-def _resolved(result: Episode, schema: Schema, cell_of: Callable[[bytes], Cell]) -> Episode:
-    episode = Episode(schema, split=result.split, index=result.index)
+def _resolved(
+    result: Episode, schema: Schema, cell_of: Callable[[bytes], Cell], identify: Callable[[], Identity] | None
+) -> Episode:
+    episode = Episode(schema, split=result.split, index=result.index, identify=identify)
     for leaf in schema.leaves.values():
         episode.put(leaf, _column(result, leaf, cell_of))
+    return episode
+
+
+def _unpacked(result: Episode, schema: Schema) -> Episode:
+    """One of a stream. It stands for a recording if all the values that it passed along are from that one."""
+    identities: set[Identity] = set()
+
+    def cell_of(text: bytes) -> Cell:
+        cell, identity = unpacked(text)
+        identities.add(identity)
+        return cell
+
+    episode = _resolved(result, schema, cell_of, None)
+    if len(identities) == 1:
+        episode.identify = lambda: next(iter(identities))
     return episode

@@ -11,8 +11,8 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.assignment import in_format_of
 from rlds_dataset_mod.episodes.cell import Cell
-from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.episodes.leaf import STRING, Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
@@ -20,8 +20,9 @@ from rlds_dataset_mod.errors import DataError
 _NUMBER_BYTES = 8
 
 
-def with_scalars(schema: Schema, keys: Iterable[str], dtype: np.dtype = STRING) -> Schema:
-    scalars = (Leaf(schema.leaves[key].path, schema.leaves[key].levels, dtype=dtype) for key in keys)
+def with_scalars(schema: Schema, keys: Iterable[str]) -> Schema:
+    """`schema` with one string in the place of each value of `keys`."""
+    scalars = (Leaf(schema.leaves[key].path, schema.leaves[key].levels, dtype=STRING) for key in keys)
     return schema.with_nodes([*schema.nodes.values(), *scalars])
 
 
@@ -60,7 +61,8 @@ class Numbers:
     def cell_of_value(self, value: np.ndarray) -> Cell:
         return self.cell(int(np.frombuffer(value.reshape(-1)[:_NUMBER_BYTES].tobytes(), np.int64, 1)[0]))
 
-    def cell(self, number: int) -> Cell:
+    def cell(self, text: bytes | int) -> Cell:
+        number = int(text)
         key, numbers = next(item for item in self._ranges.items() if number in item[1])
         if key not in self._cells:
             self._cells[key] = self._episode.column(self._episode.schema.leaves[key]).cells()
@@ -69,14 +71,15 @@ class Numbers:
         return self._cells[key][number - numbers.start]
 
 
-def packed(column: Column) -> np.ndarray:
+def packed(episode: Episode, leaf: Leaf) -> np.ndarray:
     """Each stored value as a string. In a stream, nothing says when a number could be forgotten."""
-    return np.array([pickle.dumps(_on_its_own(cell, column.leaf)) for cell in column.cells()], object)
+    cells = (_on_its_own(cell, leaf) for cell in episode.column(leaf).cells())
+    return np.array([pickle.dumps((cell, episode.identity)) for cell in cells], object)
 
 
-def unpacked(text: bytes) -> Cell:
-    cell: Cell = pickle.loads(text)
-    return cell
+def unpacked(text: bytes) -> tuple[Cell, Identity]:
+    """The value, and the episode that it came from."""
+    return pickle.loads(text)
 
 
 def _on_its_own(cell: Cell, leaf: Leaf) -> Cell:

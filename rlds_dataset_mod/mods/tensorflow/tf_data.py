@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,9 +16,15 @@ from rlds_dataset_mod.episodes.nested import episode_from_nested
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.mods.context import holding, running_mod, slice_start
+from rlds_dataset_mod.mods.tensorflow.plan import DatasetMod
+from rlds_dataset_mod.mods.tensorflow.reversal import reversing_quickly
 
 # For each key, its innermost values followed by the arrays that give them their structure.
 Arrays = dict[str, tuple[np.ndarray, ...]]
+# An episode or a part of one as tf.data holds it, and its type.
+Element: TypeAlias = "tf.Tensor | tf.RaggedTensor | tf.data.Dataset | dict[str, Element]"
+Spec: TypeAlias = "tf.TypeSpec | dict[str, Spec]"
+_Assembled: TypeAlias = "tf.Tensor | tf.RaggedTensor | tuple[tf.RaggedTensor, tf.Tensor]"
 # Marks in a graph where our part ends and the mod's begins.
 SOURCE_NAME = "rlds_mod_episodes"
 
@@ -27,34 +33,36 @@ class Feed(NamedTuple):
     """What the pipeline knows of a dataset that it hands to `mod_dataset`, and element specs do not say."""
 
     schema: Schema
-    element_spec: Any
+    element_spec: Spec
     source_index: Callable[[], int] | None
     # Set while the mod is only being traced: collects the datasets that it hands on to NumPy mods.
-    inner_datasets: list[Any] | None
+    inner_datasets: list[tf.data.Dataset] | None
 
 
 current_feed: ContextVar[Feed | None] = ContextVar("current_feed", default=None)
 
 
 def call_mod_dataset(
-    mod: Any,
+    mod: DatasetMod,
     schema: Schema,
-    source: Any,
+    source: tf.data.Dataset,
     source_index: Callable[[], int] | None = None,
-    inner_datasets: list[Any] | None = None,
+    inner_datasets: list[tf.data.Dataset] | None = None,
     seed: int | None = None,
-) -> Any:
+) -> tf.data.Dataset:
     if seed is not None:
         tf.random.set_seed(seed)
     feed = Feed(schema, source.element_spec, source_index, inner_datasets)
-    with holding(running_mod, mod), holding(current_feed, feed):
+    with holding(running_mod, mod), holding(current_feed, feed), reversing_quickly():
         dataset = mod.mod_dataset(source)
     if not isinstance(dataset, tf.data.Dataset):
         raise FeatureMismatch(f"mod_dataset must return a tf.data.Dataset, not {type(dataset).__name__}")
     return dataset
 
 
-def apply_to_dataset(fit: Callable[[Schema], tuple[Schema, Callable[[Episode], bool]]], ds: Any) -> Any:
+def apply_to_dataset(
+    fit: Callable[[Schema], tuple[Schema, Callable[[Episode], bool]]], ds: tf.data.Dataset
+) -> tf.data.Dataset:
     """`mod_dataset` for every NumPy mod. `fit` returns the output schema, and the work on one episode."""
     feed = current_feed.get()
     schema = feed.schema if feed and feed.element_spec == ds.element_spec else _schema_of(ds.element_spec)
@@ -78,16 +86,16 @@ def to_arrays(episode: Episode, leaving_out: Container[str] = ()) -> Arrays:
     return {leaf.key: _column_arrays(leaf, episode.column(leaf)) for leaf in leaves}
 
 
-def to_dataset(schema: Schema, generate: Callable[[], Iterable[Arrays]]) -> Any:
+def to_dataset(schema: Schema, generate: Callable[[], Iterable[Arrays]]) -> tf.data.Dataset:
     return _nested(schema, tf.data.Dataset.from_generator(generate, output_signature=_signatures(schema)))
 
 
-def single_episode(schema: Schema, fetch: Callable[[], Arrays], repeats: int = 1) -> Any:
+def single_episode(schema: Schema, fetch: Callable[[], Arrays], repeats: int = 1) -> tf.data.Dataset:
     """Calls `fetch` each time it is iterated. A generator is slower to start, and resets malloc's tuning."""
     signature = _signatures(schema)
     specs = tf.nest.flatten(signature)
 
-    def load(_: Any) -> Any:
+    def load(_: tf.Tensor) -> dict[str, tuple[tf.Tensor, ...]]:
         tensors = tf.numpy_function(lambda: tf.nest.flatten(fetch()), [], [spec.dtype for spec in specs])
         for tensor, spec in zip(tf.nest.flatten(tensors), specs, strict=True):
             tensor.set_shape(spec.shape)
@@ -97,8 +105,8 @@ def single_episode(schema: Schema, fetch: Callable[[], Arrays], repeats: int = 1
     return _nested(schema, episodes)
 
 
-def _nested(schema: Schema, flat: Any) -> Any:
-    def nest(arrays: dict[str, tuple]) -> Any:
+def _nested(schema: Schema, flat: tf.data.Dataset) -> tf.data.Dataset:
+    def nest(arrays: dict[str, tuple[tf.Tensor, ...]]) -> Element:
         tensors = {key: _assemble(schema.leaves[key], *parts) for key, parts in arrays.items()}
         return _nest(schema, schema.nodes[()], 0, tensors)
 
@@ -137,7 +145,7 @@ def _column_arrays(leaf: Leaf, column: Column) -> tuple[np.ndarray, ...]:
     return values.view(tf.bfloat16.as_numpy_dtype) if leaf.dtype == BFLOAT16 else values, *column.row_lengths
 
 
-def _assemble(leaf: Leaf, values: Any, *structure: Any) -> Any:
+def _assemble(leaf: Leaf, values: tf.Tensor, *structure: tf.Tensor) -> _Assembled:
     if _varies_by_step(leaf):
         (shapes,) = structure
         return tf.RaggedTensor.from_row_lengths(
@@ -148,7 +156,7 @@ def _assemble(leaf: Leaf, values: Any, *structure: Any) -> Any:
     return values if leaf.levels else values[0]
 
 
-def _nest(schema: Schema, node: Node, sliced: int, tensors: dict[str, Any]) -> Any:
+def _nest(schema: Schema, node: Node, sliced: int, tensors: dict[str, _Assembled]) -> Element:
     """`node`'s part of an element; `sliced` counts the Datasets that have already been entered."""
     if sliced < len(node.levels) and node.levels[sliced].is_dataset:
         leaves = schema.leaves_under(node.path)
@@ -166,11 +174,11 @@ def _nest(schema: Schema, node: Node, sliced: int, tensors: dict[str, Any]) -> A
     return tensors[node.key]
 
 
-def _schema_of(element_spec: Any) -> Schema:
+def _schema_of(element_spec: Spec) -> Schema:
     return Schema(_nodes(element_spec, (), ()))
 
 
-def _nodes(spec: Any, path: Path, levels: tuple[Level, ...]) -> Iterator[Node]:
+def _nodes(spec: Spec, path: Path, levels: tuple[Level, ...]) -> Iterator[Node]:
     if isinstance(spec, tf.data.DatasetSpec):
         yield from _nodes(spec.element_spec, path, (*levels, Level(len(path), is_dataset=True)))
     elif isinstance(spec, dict):

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from PIL import Image
 from rlds_dataset_mod import DataError, modify_dataset
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.mod_functions import FilterSuccess
+from rlds_dataset_mod.mods import EpisodeFilter
+from rlds_dataset_mod.mods.tensorflow.reversal import reversing_quickly
 from tests.support import (
     F,
     ids,
@@ -145,6 +148,10 @@ def all_but_the_last_two(ds):
 PER_EPISODE = {
     "halve": (on_action(lambda action, _: action / 2), set()),
     "mirror": (on_observation(lambda o, _: {"a": o["a"][:, ::-1]}), {"a"}),
+    "half_turn": (
+        on_observation(lambda o, _: {"a": o["a"][::-1, ::-1], "b": o["b"][..., ::-1, :]}),
+        {"a", "b"},
+    ),
     "flip_any_rank": (on_observation(lambda o, _: {"b": tf.reverse(o["b"], [-1])}), {"b"}),
     "swap": (on_observation(lambda o, _: {"a": o["b"], "b": o["a"]}), set()),
     "branch": (on_observation(branch), set()),
@@ -161,7 +168,7 @@ PER_EPISODE = {
     "tf_shape": (on_action(lambda x, o: x + tf.cast(tf.reduce_sum(tf.shape(o["a"])), tf.float32)), {"a"}),
     "static_shape": (on_action(lambda x, o: x + o["b"].shape.num_elements()), {"b"}),
     "dtype": (on_action(lambda x, o: x * 2 if o["a"].dtype == tf.uint8 else x * 3), {"a"}),
-    "is_text": (on_action(lambda x, o: x * 2 if o["a"].dtype == tf.string else x * 3), ALL),
+    "is_text": (on_action(lambda x, o: x * 2 if o["a"].dtype == tf.string else x * 3), {"a"}),
     "wiring": (on_observation(lambda o, _: {"b": o["a"] if o["a"].shape.rank else o["b"]}), {"a"}),
     "python": (on_action(rank_kept_by_python), {"any_size"}),
     "steps_to_python": (lambda ds: ds.map(brightness_from_python), ALL),
@@ -260,6 +267,49 @@ def test_a_number_drawn_in_mod_dataset_is_drawn_once(blind, modify, capsys):
     numbers = ids(modify(blind, [as_mod(offset)]))
     assert [number - numbers[0] for number in numbers] == list(range(6))
     assert "as one stream" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["halve", "mirror", "branch", "filter_steps", "twice", "dark", "take"])
+def test_planning_calls_mod_dataset_twice(source, modify, name):
+    class Counted:
+        def __call__(self, ds):
+            print("called", file=calls)
+            return (PER_EPISODE | ACROSS_EPISODES)[name][0](ds)
+
+    calls = io.StringIO()
+    modify(source, [as_mod(Counted())], max_episodes=2)
+    assert calls.getvalue().count("called") == 2 + 1, "and once for the work"
+
+
+def test_slices_that_reverse_give_what_numpy_gives():
+    frames, back, whole = (
+        np.arange(120, dtype=np.uint8).reshape(2, 4, 5, 3),
+        slice(None, None, -1),
+        slice(None),
+    )
+    parts = [back, whole, ..., None, 1, slice(1, None, -1), slice(None, None, -2)]
+    with reversing_quickly():
+        for index in itertools.product(parts, repeat=3):
+            if index.count(...) < 2:
+                np.testing.assert_array_equal(tf.constant(frames)[index], frames[index], strict=True)
+        mirror = tf.function(lambda frame: frame[:, ::-1]).get_concrete_function(tf.constant(frames[0]))
+    assert "ReverseV2" in {operation.type for operation in mirror.graph.get_operations()}
+
+
+@pytest.mark.parametrize("name", ["steps_to_python", "twice", "shuffle"])
+def test_episodes_keep_their_ids(source, modify, capsys, name):
+    class Note(EpisodeFilter):
+        def __init__(self, when: str):
+            self.when = when
+
+        def keep(self, episode):
+            print(self.when, episode["action"][0], episode.id)
+            return True
+
+    modify(source, [Note("<"), as_mod((PER_EPISODE | ACROSS_EPISODES)[name][0]), Note(">")])
+    lines = capsys.readouterr().out.splitlines()
+    before, after = ({line[1:] for line in lines if line[0] == mark} for mark in "<>")
+    assert len({line.split()[-1] for line in after}) >= 4 and after <= before
 
 
 def test_the_global_seed_gives_the_order_of_tf_data(blind, modify):
