@@ -27,6 +27,7 @@ COMMANDS = {
     "view": "watch a dataset's episodes in a browser",
     "stats": "write action and proprio statistics",
     "demo": "write a small sample dataset",
+    "index-steps": "build the step index that StepDataset trains from",
     "index": "write the index of TFRecord files",
     "pack": "pack folders of files into TFRecord",
     "to-lmdb": "export TFRecord files or a dataset to LMDB",

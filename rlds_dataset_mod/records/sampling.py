@@ -48,15 +48,17 @@ def interleaved(streams: Sequence[Iterator[T]], weights: Sequence[float], rng: r
 
 
 def repeated(read: Callable[[ReaderShare], Iterator[T]], share: ReaderShare) -> Iterator[T]:
-    """One pass after another. It ends only if there are no items at all."""
-    # A reader with no share of a small source takes all of it; otherwise the source would lose weight.
-    for taken in (share, ReaderShare()):
-        has_items = True
-        while has_items:
-            has_items = False
-            for item in read(taken):
-                has_items = True
-                yield item
+    """One pass after another. It ends only if there are no items at all.
+
+    Shares differ in size, so a reader that kept its own would repeat those items at a rate of its own.
+    """
+    empty_in_a_row = 0
+    while empty_in_a_row < share.stride:
+        empty_in_a_row += 1
+        for item in read(share):
+            empty_in_a_row = 0
+            yield item
+        share = share.next_reader()
 
 
 class FileMixture:

@@ -41,6 +41,10 @@ class ReaderShare:
         """As many records as dealing would give, but side by side."""
         return _part(_part(range(total), self.rank, self.ranks), self.worker, self.workers)
 
+    def next_reader(self) -> ReaderShare:
+        worker, rank = divmod((self.first + 1) % self.stride, self.ranks)
+        return replace(self, rank=rank, worker=worker)
+
     def after(self, dealt: int) -> ReaderShare:
         """This reader's place in a file that follows `dealt` records, so that remainders do not pile up."""
         dealt_to_rank = len(range(self.rank, dealt, self.ranks))

@@ -8,5 +8,15 @@ import rlds_dataset_mod.torch.collate  # noqa: E402, F401
 from rlds_dataset_mod.torch.dataset import MultiTFRecordDataset, TFRecordDataset  # noqa: E402
 from rlds_dataset_mod.torch.mixed import MixedDataset  # noqa: E402
 from rlds_dataset_mod.torch.rlds import RLDSDataset  # noqa: E402
+from rlds_dataset_mod.torch.steps import MixtureSampler, StepDataset  # noqa: E402
+from rlds_dataset_mod.training.augmentation import Augmentation  # noqa: E402
 
-__all__ = ["MixedDataset", "MultiTFRecordDataset", "RLDSDataset", "TFRecordDataset"]
+__all__ = [
+    "Augmentation",
+    "MixedDataset",
+    "MixtureSampler",
+    "MultiTFRecordDataset",
+    "RLDSDataset",
+    "StepDataset",
+    "TFRecordDataset",
+]

@@ -89,6 +89,9 @@ class MultiTFRecordDataset(ShardedDataset):
         records = self._mixture.read(share, rng, shuffle=bool(self.shuffle_queue_size))
         return self._parser.parse(self._shuffled(records, rng))
 
+    def _ends_evenly(self, share: ReaderShare) -> bool:
+        return self._mixture.infinite or super()._ends_evenly(share)
+
     def _total(self) -> int:
         if self._mixture.infinite:
             raise TypeError("An infinite dataset has no length; pass infinite=False.")

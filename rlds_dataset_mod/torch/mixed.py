@@ -21,6 +21,8 @@ class MixedDataset(ShardedDataset):
     its own shuffle queue and transform; the seed and the rank are the mixture's.
     """
 
+    CURE_FOR_UNEVEN_RANKS = "Leave the mixture infinite, and stop after a number of batches."
+
     def __init__(
         self,
         datasets: Sequence[ShardedDataset],
@@ -58,6 +60,9 @@ class MixedDataset(ShardedDataset):
 
     def _total(self) -> int:
         return sum(dataset._total() for dataset in self._finite_datasets())
+
+    def _ends_evenly(self, share: ReaderShare) -> bool:
+        return self._is_infinite or all(dataset._ends_evenly(share) for dataset in self._datasets.values())
 
     def _finite_datasets(self) -> list[ShardedDataset]:
         if self._is_infinite:

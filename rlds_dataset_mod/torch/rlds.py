@@ -3,39 +3,45 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from operator import index
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from rlds_dataset_mod.console import Console, counted, warn
+import numpy as np
+
+from rlds_dataset_mod.console import counted, warn
+from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.engine.plan import make_tasks
 from rlds_dataset_mod.episodes.episode import Episode
-from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.formats.registry import open_source
-from rlds_dataset_mod.formats.slices import chosen_ranges
-from rlds_dataset_mod.formats.source import Shard, Source, StoredEpisode
-from rlds_dataset_mod.formats.stored_sizes import with_stored_sizes
-from rlds_dataset_mod.mods.bases import EpisodeFilter, Keys, StepFilter, as_patterns
-from rlds_dataset_mod.mods.chain import Chain, depends_on_image_sizes
-from rlds_dataset_mod.mods.deciding import DecidingFilter, fitted_to_splits
-from rlds_dataset_mod.mods.loading.choice import ChosenMod, Mods, choose_mods
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.selection import Selection
+from rlds_dataset_mod.formats.source import Shard, StoredEpisode
+from rlds_dataset_mod.mods.bases import Keys
+from rlds_dataset_mod.mods.loading.choice import Mods
+from rlds_dataset_mod.pipeline.opening import open_pipeline
+from rlds_dataset_mod.pipeline.pipeline import Pipeline
 from rlds_dataset_mod.records.files import PathLike
 from rlds_dataset_mod.records.sharding import MIN_RUNS, ReaderShare, cut
 from rlds_dataset_mod.torch.base import ShardedDataset, Transform
 from rlds_dataset_mod.training.samples import (
-    HISTORY_MASK,
-    HORIZON_MASK,
+    EVERY_ITEM,
     Item,
     Sampler,
-    StepSamples,
     WholeEpisodes,
     Windows,
+    check_step_counts,
+    chosen_leaves,
+    step_samples,
 )
 
 # Consecutive episodes of a shard, by their positions in it.
 Run = tuple[Shard, range]
+
+
+class _Piece(NamedTuple):
+    """An episode, and which of its items a reader takes."""
+
+    stored: StoredEpisode
+    items: slice
 
 
 class RLDSDataset(ShardedDataset):
@@ -46,6 +52,8 @@ class RLDSDataset(ShardedDataset):
     taken every `stride` steps. Only `keys` are decoded; they name features as they are after `mods`.
     The other parameters are TFRecordDataset's.
     """
+
+    CURE_FOR_UNEVEN_RANKS = "Pass equal_counts=True, or use StepDataset with a DistributedSampler."
 
     def __init__(
         self,
@@ -68,68 +76,71 @@ class RLDSDataset(ShardedDataset):
         equal_counts: bool = False,
     ) -> None:
         super().__init__(shuffle_queue_size, transform, seed, rank, world_size, equal_counts)
-        for name, steps in {
-            "window": window,
-            "history": history,
-            "horizon": horizon,
-            "stride": stride,
-        }.items():
-            if steps is not None and index(steps) < 1:
-                raise ValueError(f"{name} must be at least 1, not {steps}.")
+        check_step_counts(window=window, history=history, horizon=horizon, stride=stride)
         if window and (history or horizon):
             raise ValueError("Give window, or history and horizon, but not both.")
-        source = open_source(path)
-        ranges = chosen_ranges(source, [split])
-        self._name = f"{split} of {source.folder}"
-        self._runs = _runs_in(source, ranges)
-        self._episodes = sum(len(run) for _, run in self._runs)
-        chosen = fitted_to_splits(choose_mods(mods), source, ranges)
-        self._chain = _chain_for(chosen, source, [shard for shard, _ in self._runs])
-        schema = self._chain.output
-        leaves = _chosen_leaves(schema, keys, "keys")
+        pipeline = open_pipeline(path, mods=mods, options=Options(splits=[split]))
+        _refuse_mods_that_cannot_stream(pipeline)
+        self._name = f"{split} of {pipeline.source.folder}"
+        self._runs, self._episodes = _runs_in(pipeline.selection), pipeline.selection.episodes
+        leaves = chosen_leaves(pipeline.schema, keys)
         self._sampler: Sampler = WholeEpisodes(leaves)
-        if (window or history or horizon) and not schema.is_rlds:
-            raise RldsModError(f"{source.folder} has no `steps` to cut windows or samples from.")
+        if window or history or horizon:
+            pipeline.require_steps()
         if window:
             self._sampler = Windows(leaves, window, stride)
         elif history or horizon:
-            past = _step_keys(schema, leaves, history_keys, "history_keys") if history else frozenset()
-            future = _step_keys(schema, leaves, horizon_keys, "horizon_keys") if horizon else frozenset()
-            if both := past & future:
-                raise RldsModError(f"history_keys and horizon_keys both name {listed(sorted(both))}.")
-            if taken := {HISTORY_MASK, HORIZON_MASK} & {leaf.path[0] for leaf in leaves}:
-                raise RldsModError(f"A mask would replace the feature {listed(taken)}; rename it with a mod.")
-            self._sampler = StepSamples(leaves, stride, history, horizon, past, future)
-        has_filters = any(isinstance(mod.mod, EpisodeFilter | StepFilter) for mod in chosen)
+            self._sampler = step_samples(
+                pipeline.schema, leaves, stride, history, horizon, history_keys, horizon_keys
+            )
+        self._recipe = pipeline.decided().recipe
+        has_filters = any(stage.is_filter for stage in pipeline.chain.stages)
         self._has_item_per_episode = isinstance(self._sampler, WholeEpisodes) and not has_filters
-        self._item_counts = self._count_items() if equal_counts and not self._has_item_per_episode else None
+        # The number of each episode's first item, and last the total.
+        self._item_starts = self._count_items() if equal_counts and not self._has_item_per_episode else None
 
     def _read(self, share: ReaderShare, rng: random.Random) -> Iterator[Any]:
-        stored = self._stored(share.span(self._episodes), rng if self.shuffle_queue_size else None)
+        found = self._stored(share.span(self._episodes), rng if self.shuffle_queue_size else None)
+        return self._shuffled_items((_Piece(stored, EVERY_ITEM) for _, stored in found), rng)
+
+    def _read_evenly(self, share: ReaderShare, rng: random.Random) -> Iterator[Any]:
+        """Shares out items rather than episodes, so two readers may each take a part of one episode."""
+        starts = np.arange(self._episodes + 1) if self._item_starts is None else self._item_starts
+        span = share.span(int(starts[-1]))
+        first, last = starts.searchsorted([span.start, span.stop - 1], "right") - 1
+        found = self._stored(
+            range(first, last + 1) if span else span, rng if self.shuffle_queue_size else None
+        )
+        pieces = (
+            _Piece(stored, slice(max(span.start - starts[n], 0), span.stop - starts[n]))
+            for n, stored in found
+        )
+        # A reader has at most one item too many, and leaves out another in each pass.
+        left_out = rng.randrange(len(span)) if len(span) > share.even_size(int(starts[-1])) else None
+        return (item for n, item in enumerate(self._shuffled_items(pieces, rng)) if n != left_out)
+
+    def _shuffled_items(self, pieces: Iterable[_Piece], rng: random.Random) -> Iterator[Item]:
         # Whole episodes wait in the queue undecoded. Other items share frames, so they are decoded first.
         if isinstance(self._sampler, WholeEpisodes):
-            return self._items(self._shuffled(stored, rng))
-        return iter(self._shuffled(self._items(stored), rng))
+            return self._items(self._shuffled(pieces, rng))
+        return iter(self._shuffled(self._items(pieces), rng))
 
     def _total(self) -> int:
+        if self._item_starts is not None:
+            return int(self._item_starts[-1])
         if not self._has_item_per_episode:
             raise TypeError(
-                "With window, history, horizon or a filter, the length is unknown until all is read."
+                "With window, history, horizon or a filter, the length is unknown until all is read. "
+                "equal_counts=True counts the items first."
             )
         return self._episodes
-
-    def _even_size(self, share: ReaderShare) -> int:
-        if self._item_counts is None:
-            return super()._even_size(share)
-        spans = (replace(share, rank=rank).span(self._episodes) for rank in range(share.ranks))
-        return min(sum(self._item_counts[span.start : span.stop]) for span in spans)
 
     def _declared_features(self) -> dict[str, str]:
         return {leaf.key: f"{leaf.shape} {leaf.dtype}" for leaf in self._sampler.leaves}
 
-    def _count_items(self) -> list[int]:
+    def _count_items(self) -> np.ndarray:
         counts, longest = [], None
-        for stored in self._stored(range(self._episodes), None):
+        for _, stored in self._stored(range(self._episodes), None):
             counts.append(0)
             with stored.located():
                 for episode in self._modified(stored):
@@ -137,32 +148,33 @@ class RLDSDataset(ShardedDataset):
                     longest = max(longest or 0, episode.num_steps)
         if counts and not any(counts):
             self._warn_of_no_items(len(counts), longest)
-        return counts
+        return np.cumsum([0, *counts])
 
-    def _stored(self, span: range, shuffler: random.Random | None) -> Iterator[StoredEpisode]:
-        """The chosen episodes at the positions in `span`."""
+    def _stored(self, span: range, shuffler: random.Random | None) -> Iterator[tuple[int, StoredEpisode]]:
+        """The chosen episodes at the positions in `span`, each with its position."""
         runs, before = [], 0
         for shard, whole in self._runs:
             run = whole[max(span.start - before, 0) : max(span.stop - before, 0)]
-            before += len(whole)
             # Finding the middle of a remote shard takes a request for each record before it.
             jumps = shuffler and not shard.location.is_remote
-            runs += [(shard, piece) for piece in cut(run, len(span) // MIN_RUNS if jumps else len(run))]
+            pieces = cut(run, len(span) // MIN_RUNS if jumps else len(run))
+            runs += [(shard, piece, before + piece.start - whole.start) for piece in pieces]
+            before += len(whole)
         if shuffler:
             shuffler.shuffle(runs)
-        for shard, run in runs:
-            yield from shard.read(run.start, run.stop)
+        for shard, run, position in runs:
+            yield from enumerate(shard.read(run.start, run.stop), position)
 
-    def _modified(self, stored: StoredEpisode) -> Iterator[Episode]:
-        return self._chain.run(stored.open(self._chain.input), self._chain.new_tallies())
+    def _modified(self, stored: StoredEpisode) -> list[Episode]:
+        return self._recipe.apply(stored)
 
-    def _items(self, stored_episodes: Iterable[StoredEpisode]) -> Iterator[Item]:
+    def _items(self, pieces: Iterable[_Piece]) -> Iterator[Item]:
         read, longest, has_items = 0, None, False
-        for stored in stored_episodes:
+        for stored, which in pieces:
             read += 1
             with stored.located():
                 for episode in self._modified(stored):
-                    for item in self._sampler.items(episode):
+                    for item in self._sampler.items(episode, which):
                         has_items = True
                         yield item
                     if not has_items:
@@ -181,55 +193,20 @@ class RLDSDataset(ShardedDataset):
         warn(f"no items come from {whose}{counted(read, 'episode')} in {self._name}: {cause}.")
 
 
-def _runs_in(source: Source, ranges: dict[str, list[range]]) -> list[Run]:
-    runs = []
-    for split, in_split in ranges.items():
-        for shard in source.splits[split]:
-            first, positions = shard.first_index, range(shard.episodes)
-            cuts = (positions[max(r.start - first, 0) : max(r.stop - first, 0)] for r in in_split)
-            runs += [(shard, run) for run in cuts if run]
-    if missing := dict.fromkeys(shard for shard, _ in runs if shard.size is None):
-        raise RldsModError(source.describe_missing(list(missing)))
-    return runs
+def _runs_in(selection: Selection) -> list[Run]:
+    """Each extent lies in one shard."""
+    tasks = make_tasks([extent.span for extent in selection.extents], selection.shards)
+    found = ((task.shards[0], task.span) for task in tasks)
+    return [
+        (shard, range(span.start - shard.first_index, span.stop - shard.first_index)) for shard, span in found
+    ]
 
 
-def _chain_for(chosen: Sequence[ChosenMod], source: Source, shards: Sequence[Shard]) -> Chain:
-    for item in chosen:
-        if not item.is_fast:
-            need = "TensorFlow"
-        elif isinstance(item.mod, DecidingFilter):
-            need = "to look at every episode first"
-        elif item.mod.SEQUENTIAL:
-            need = "to see the episodes in order, in one process"
-        else:
-            continue
-        raise RldsModError(
-            f"mod {item.name} needs {need}, so it cannot run on the fly. Apply it with `rlds-mod modify` "
-            f"first{'' if item.is_fast else ', or write it on a NumPy base'}."
-        )
-    console = Console(quiet=True)
-    for warning in source.warnings:
-        console.warn(warning)
-    schema = (
-        with_stored_sizes(source, shards, console.warn) if depends_on_image_sizes(chosen) else source.schema
-    )
-    return Chain(chosen, schema, console)
-
-
-def _chosen_leaves(schema: Schema, keys: Keys | None, parameter: str) -> list[Leaf]:
-    if keys is None:
-        return [leaf for leaf in schema.leaves.values() if leaf.kind != "opaque"]
-    leaves: dict[str, Leaf] = {}
-    for pattern in as_patterns(keys):
-        found = schema.find(pattern)
-        if not found:
-            raise RldsModError(f"{parameter}: {schema.no_match(pattern)}")
-        leaves.update((leaf.key, leaf) for leaf in found)
-    return list(leaves.values())
-
-
-def _step_keys(schema: Schema, leaves: Sequence[Leaf], patterns: Keys, parameter: str) -> frozenset[str]:
-    named = {leaf.key for leaf in _chosen_leaves(schema, patterns, parameter) if leaf.per_step}
-    if keys := frozenset(leaf.key for leaf in leaves if leaf.key in named):
-        return keys
-    raise RldsModError(f"{parameter}={patterns!r} names no feature of the steps that is among the keys read.")
+def _refuse_mods_that_cannot_stream(pipeline: Pipeline) -> None:
+    for stage in pipeline.chain.stages:
+        if not stage.is_fast or stage.sequential_because:
+            need = "to see the episodes in order, in one process" if stage.is_fast else "TensorFlow"
+            raise RldsModError(
+                f"mod {stage.name} needs {need}, so it cannot run in a DataLoader's workers. "
+                "Use StepDataset, or apply it with `rlds-mod modify` first."
+            )

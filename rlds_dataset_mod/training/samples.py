@@ -168,13 +168,17 @@ class _ColumnReader:
         return np.array(values, object) if column.leaf.is_text else np.stack(values)
 
 
+def check_length(leaf: Leaf, column: Column, steps: int) -> None:
+    may_be_empty = leaf.is_optional or 0 in leaf.shape
+    if leaf.per_step and len(column) != steps and (len(column) or not may_be_empty):
+        raise DataError(f"{leaf.key} has {len(column)} steps, but the episode has {steps}")
+
+
 def _readers(episode: Episode, leaves: Sequence[Leaf]) -> list[_ColumnReader]:
     length, readers = episode.num_steps, []
     for leaf in leaves:
         column = episode.column(leaf)
-        may_be_empty = leaf.is_optional or 0 in leaf.shape
-        if leaf.per_step and len(column) != length and (len(column) or not may_be_empty):
-            raise DataError(f"{leaf.key} has {len(column)} steps, but the episode has {length}")
+        check_length(leaf, column, length)
         readers.append(_ColumnReader(leaf, column))
     return readers
 

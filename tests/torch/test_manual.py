@@ -12,5 +12,5 @@ def test_the_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert rlds_mod("demo") == 0
     blocks = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/pytorch.md").read_text(), re.DOTALL)
-    assert len(blocks) == 6
+    assert len(blocks) == 8
     exec("\n".join(blocks), {})

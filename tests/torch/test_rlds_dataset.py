@@ -67,7 +67,7 @@ def test_windows_across_workers_and_ranks(robot, equal_counts):
 
     found = [places(0), places(1)]
     if equal_counts:
-        assert len(set(found[0])) == len(set(found[1])) == 10 and len(set(chain(*found))) == 20
+        assert len(set(found[0])) == len(set(found[1])) == 11 and len(set(chain(*found))) == 22
     else:
         assert sorted(chain(*found)) == [(n, t) for n in range(12) if n != 1 for t in (0, 1)]
 

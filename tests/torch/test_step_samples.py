@@ -2,6 +2,7 @@
 
 import cProfile
 import pstats
+import tracemalloc
 from collections import Counter
 from itertools import islice
 
@@ -10,8 +11,14 @@ import pytest
 
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.episodes import cell
+from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.episode import Episode
+from rlds_dataset_mod.episodes.leaf import Level, Node
+from rlds_dataset_mod.episodes.schema import Schema
+from rlds_dataset_mod.episodes.store import LazyColumns
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.mods import EpisodeMod
+from rlds_dataset_mod.training.samples import StepSamples
 from tests import support
 from tests.support import F
 
@@ -142,6 +149,65 @@ def test_ranks_get_equal_counts_of_distinct_steps(uneven):
     assert len(first) == len(second) == 7 and not first & second
 
 
+def test_equal_counts_leave_out_fewer_samples_than_ranks_and_others_in_each_pass(uneven):
+    def dataset(rank):
+        return RLDSDataset(
+            uneven, keys="action", horizon=1, rank=rank, world_size=4, equal_counts=True, seed=0
+        )
+
+    ranks, seen = list(map(dataset, range(4))), set()
+    for _ in range(6):
+        passes = [[tuple(sample["steps"]["action"][0]) for sample in rank] for rank in ranks]
+        assert list(map(len, passes)) == list(map(len, ranks)) == [3] * 4
+        assert len(set().union(*passes)) == 12
+        seen.update(*passes)
+    assert len(seen) == sum(LENGTHS) == 15
+
+
+def test_ranks_that_may_end_apart_are_warned_of(uneven, capsys):
+    for options in ({}, {"horizon": 2, "equal_counts": True}):
+        iter(RLDSDataset(uneven, rank=0, world_size=2, **options))
+    iter(MixedDataset([RLDSDataset(uneven, horizon=2)], rank=0, world_size=2))
+    assert not capsys.readouterr().err
+    iter(RLDSDataset(uneven, horizon=2, rank=0, world_size=2))
+    assert "hangs when the first runs out. Pass equal_counts=True" in capsys.readouterr().err
+
+
+def test_an_endless_mixture_repeats_all_samples_equally_often(uneven):
+    part = labelled(uneven, "a")  # Three ranks' shares hold 8, 2 and 5 samples.
+    ranks = [MixedDataset([part], rank=rank, world_size=3) for rank in range(3)]
+    counts = Counter(item for rank in ranks for item in islice(rank, 30))
+    assert len(counts) == 15 and set(counts.values()) == {6}
+
+
+def test_a_filter_that_looks_first_runs_before_the_stream(uneven, monkeypatch):
+    monkeypatch.setattr("rlds_dataset_mod.engine.options.usable_cores", lambda: 1)
+    assert len(list(RLDSDataset(uneven, keys="id", mods="limit_episodes(2)"))) == 2
+
+
+def test_a_sample_does_not_copy_an_unaligned_column():
+    schema = Schema([Node(()), Node(("steps",), (Level(1),))]).add("steps/cloud", (100, 100), np.float32)
+    leaf, data = schema.leaf("cloud"), bytes(1) + np.arange(200 * 100 * 100, dtype=np.float32).tobytes()
+    values = np.frombuffer(data, np.float32, offset=1).reshape(200, 100, 100)
+    episode = Episode(schema, LazyColumns({leaf.key: lambda: Column(leaf, values)}))
+    for past in (frozenset(), frozenset([leaf.key])):
+        tracemalloc.start()
+        (sample,) = StepSamples([leaf], 1, 2, None, past, frozenset()).items(episode, slice(7, 8))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < len(data) / 10 and sample["steps"]["cloud"].flat[-1] == 8 * 100 * 100 - 1
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 2}, {"horizon": 2}])
+def test_bfloat16_is_collated_as_the_equal_float32(tmp_path, options):
+    half = support.tf.bfloat16
+    features = support.rlds_features({"x": F.Tensor(shape=(2,), dtype=half, encoding="bytes")})
+    steps = [{"x": np.array([1.5, -3e20], half.as_numpy_dtype)}] * 2
+    folder = support.write_dataset(tmp_path, features, {"train": [support.rlds_episode(0, steps)]})
+    batch = next(iter(DataLoader(RLDSDataset(folder, **options), 2)))["steps"]["observation"]["x"]
+    assert batch.reshape(-1, 2)[0].tolist() == steps[0]["x"].astype(np.float32).tolist()
+
+
 def test_a_column_of_another_length_is_damage(robot_copy):
     examples = [support.tf.train.Example.FromString(r) for r in support.read_records(robot_copy)[:4]]
     del examples[1].features.feature["steps/action"].float_list.value[-3:]
@@ -208,7 +274,6 @@ class Remembers(EpisodeMod):
     ("options", "message"),
     [
         ({"mods": [Remembers]}, "Remembers needs to see the episodes in order.*rlds-mod modify"),
-        ({"mods": "limit_episodes(2)"}, "needs to look at every episode first.*rlds-mod modify"),
         ({"mods": "select_episodes([99])"}, "99"),
         ({"history": 0}, "history must be at least 1"),
         ({"window": 2, "horizon": 2}, "not both"),

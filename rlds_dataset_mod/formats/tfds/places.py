@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,8 +23,7 @@ class RecordPlaces(Places):
         if isinstance(column.items, np.ndarray):
             ranges = _ranges_of_numbers(stored.content, leaf, len(column.items))
         else:
-            pieces = (np.frombuffer(cell.stored, np.uint8) for cell in column.items)  # type: ignore[arg-type]
-            ranges = np.array([(piece.ctypes.data, len(piece)) for piece in pieces], np.int64).reshape(-1, 2)
+            ranges = _ranges_of_blobs(column.items)
         if ranges is None:
             return None
         # The values are views of the record, so their addresses tell where in it they lie.
@@ -47,6 +46,12 @@ class RecordPlaces(Places):
             return Cell(data if leaf.is_blob else _numbers(data, leaf), leaf, position, shape)
 
         return read
+
+
+def _ranges_of_blobs(cells: Sequence[Cell]) -> np.ndarray:
+    pieces = [np.frombuffer(cell.stored, np.uint8) for cell in cells]  # type: ignore[arg-type]
+    addresses = [piece.__array_interface__["data"][0] for piece in pieces]
+    return np.array([addresses, list(map(len, pieces))], np.int64).T
 
 
 def _ranges_of_numbers(record: Buffer, leaf: Leaf, count: int) -> np.ndarray | None:
