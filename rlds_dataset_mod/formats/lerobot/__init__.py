@@ -32,8 +32,9 @@ def make_sink(
 ) -> Sink:
     _require_libraries(f"--to={options.to}")
     from rlds_dataset_mod.formats.lerobot.sink import plan_sink
+    from rlds_dataset_mod.formats.sink import Touched
 
-    return plan_sink(name, source, schema, options)
+    return plan_sink(name, source, schema, options, touched or Touched())
 
 
 def _require_libraries(needed_by: str) -> None:

@@ -3,48 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.episodes.cell import Cell
-from rlds_dataset_mod.episodes.cell_map import map_cells
 from rlds_dataset_mod.episodes.episode import Episode
-from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.errors import DataError, RldsModError
+from rlds_dataset_mod.episodes.leaf import Json, Leaf
+from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.lerobot import statistics
-from rlds_dataset_mod.formats.lerobot.arrays import IMAGE_TYPE, to_column
+from rlds_dataset_mod.formats.lerobot.cameras import encode_camera
 from rlds_dataset_mod.formats.lerobot.export import Export
-from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, TASK, DeclaredFeature
-from rlds_dataset_mod.formats.lerobot.pictures import WrongSize, decode_embedded, embed, video_frame
-from rlds_dataset_mod.formats.lerobot.rlds_files import extras_row
-from rlds_dataset_mod.formats.lerobot.video_writing import MAX_FILE_SECONDS, encode_video
+from rlds_dataset_mod.formats.lerobot.layout import V3, DeclaredFeature
+from rlds_dataset_mod.formats.lerobot.pictures import WrongSize
+from rlds_dataset_mod.formats.lerobot.rlds_files import side_row
+from rlds_dataset_mod.formats.lerobot.shards import EpisodeColumns
+from rlds_dataset_mod.formats.lerobot.source_rows import read_source_row
+from rlds_dataset_mod.formats.lerobot.video_files import MAX_FILE_SECONDS, Video
 
 
-@dataclass(frozen=True)
+@dataclass
 class EncodedEpisode:
-    steps: pa.RecordBatch  # As `staged_schema` says.
-    stats: np.ndarray  # A row for each statistic, and the columns of every feature side by side.
-    extras: pa.RecordBatch | None
-    videos: dict[str, bytes]
+    length: int
+    stats: np.ndarray  # A summary of the export's `stat_columns`.
+    side_row: pa.RecordBatch = field(init=False)
+    # By the keys of `parts.staged_schema`: an array with the steps first, or a list of texts or of files.
+    columns: dict[str, np.ndarray | list[str] | list[bytes]] = field(default_factory=dict)
+    own_columns: Json = field(default_factory=dict)  # Those of the source's table of episodes.
+    videos: dict[str, Video] = field(default_factory=dict)
+    encoded_because: dict[str, str] = field(default_factory=dict)  # For each video. Empty if it was copied.
+
+    def column_bytes(self) -> int:
+        return sum(
+            column.nbytes if isinstance(column, np.ndarray) else sum(map(len, column))
+            for key, column in self.columns.items()
+            if not key.startswith(_PIXELS)
+        )
+
+
+_PIXELS = "pixels/"
 
 
 def pixels_key(camera: str) -> str:
-    return f"pixels/{camera}"
-
-
-def staged_schema(export: Export) -> pa.Schema:
-    """The data's columns that a task can fill alone, the task as text, and some pixels for the quantiles."""
-    fields = [field for field in export.data_schema if field.name not in GLOBAL_COLUMNS]
-    for feature in export.keys.features:
-        if feature.is_picture:
-            size = statistics.KEPT_PIXELS_A_FRAME * export.stat_shapes[feature.key][0]
-            fields.append(pa.field(pixels_key(feature.key), pa.list_(pa.float32(), size)))
-    return pa.schema([*fields, pa.field(TASK, pa.string())])
+    return _PIXELS + camera
 
 
 def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
@@ -54,76 +58,87 @@ def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
     if not length:
         warn("episodes without steps are left out, as LeRobot cannot hold them.")
         return None
-    frames = np.arange(length)
-    numbers: dict[str, np.ndarray] = {
-        "timestamp": np.asarray(frames / export.fps, np.float32),
-        "frame_index": frames,
-    }
-    if export.cameras and length > MAX_FILE_SECONDS * export.fps:
+    if export.cameras and export.version == V3 and length > MAX_FILE_SECONDS * export.fps:
         warn(f"lerobot 0.6.1 cannot find every frame of the episodes that last over {MAX_FILE_SECONDS:,} s.")
-    columns = {key: to_column(values) for key, values in numbers.items()}
-    columns[TASK] = pa.array(_tasks(episode, export, length), pa.string())
-    videos = {}
+    width = max(place.stop for place in export.stat_columns.values())
+    encoded = EncodedEpisode(length, np.empty((len(statistics.stat_names(export.version)), width)))
+    stored_stats: dict[str, Json] = {}
+    if export.original and isinstance(episode.store, EpisodeColumns):
+        stored_stats, encoded.own_columns = read_source_row(episode.store.entry, export.episode_columns.names)
+
+    frames = np.arange(length)
+    numbers = {"timestamp": (frames / export.fps).astype(export.declared["timestamp"]["dtype"])}
+    numbers["frame_index"] = frames
+    encoded.columns["task_index"] = _tasks(episode, export, length)
     for feature in export.keys.features:
-        key, column = feature.key, episode.column(feature.leaf)
-        if feature.dtype == "string":
-            columns[key] = pa.array(_decoded(np.ravel(column.flat_values()), feature.leaf), pa.string())
-        elif not feature.is_picture:
-            numbers[key] = np.asarray(column.flat_values()).reshape(length, *feature.shape)
-            columns[key] = to_column(numbers[key])
+        column = episode.column(feature.leaf)
+        if feature.leaf.is_text:
+            encoded.columns[feature.key] = _decoded(np.ravel(column.flat_values()), feature.leaf)
+        elif feature.is_picture:
+            _add_camera(encoded, episode, feature, export, stored_stats)
         else:
-            try:
-                stored, numbers[key] = _encode_pictures(column.cells(), feature, export)
-            except WrongSize as size:
-                raise RldsModError(
-                    f"In split {episode.split}, episode {episode.index}, a frame of {feature.leaf.key} is "
-                    f"{size}. LeRobot needs one size for each camera: add --mods=resize_and_jpeg_encode."
-                ) from None
-            if isinstance(stored, bytes):
-                videos[key] = stored
-            else:
-                columns[key] = stored
-            random = np.random.default_rng(episode.index)
-            kept = random.integers(len(numbers[key]), size=length * statistics.KEPT_PIXELS_A_FRAME)
-            columns[pixels_key(key)] = to_column(numbers[key][kept].reshape(length, -1))
-    summaries = []
-    for key in export.local_stat_keys:
-        rows = numbers[key].reshape(-1, math.prod(export.stat_shapes[key]))
-        summaries.append(statistics.summarise(rows, export.version))
-        if not np.isfinite(summaries[-1]).all():
-            warn(f"{key} holds NaN or infinite values, so its statistics cannot be used to normalise it.")
-    schema = staged_schema(export)
-    return EncodedEpisode(
-        steps=pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema),
-        stats=np.hstack(summaries),
-        extras=extras_row(episode, export.keys.extras) if export.keys.extras else None,
-        videos=videos,
+            numbers[feature.key] = np.asarray(column.flat_values()).reshape(length, *feature.shape)
+    _add_statistics(encoded, numbers, export, stored_stats)
+    encoded.columns.update(numbers)
+    encoded.side_row = side_row(episode, export.keys.extras, numbers)
+    return encoded
+
+
+def _add_camera(
+    encoded: EncodedEpisode,
+    episode: Episode,
+    feature: DeclaredFeature,
+    export: Export,
+    stats: dict[str, Json],
+) -> None:
+    key, cells = feature.key, episode.column(feature.leaf).cells()
+    stored = stats.get(cells[0].leaf.alias or "") if _is_as_stored(episode, feature.leaf, cells) else None
+    known = statistics.from_json(stored, export.shapes[key], export.version)
+    try:
+        camera = encode_camera(cells, feature, export, known, episode.index)
+    except WrongSize as size:
+        raise RldsModError(
+            f"In split {episode.split}, episode {episode.index}, a frame of {feature.leaf.key} is "
+            f"{size}. LeRobot needs one size for each camera: add --mods=resize_and_jpeg_encode."
+        ) from None
+    encoded.stats[:, export.stat_columns[key]] = camera.summary
+    if isinstance(camera.stored, Video):
+        encoded.videos[key], encoded.encoded_because[key] = camera.stored, camera.encoded_because
+    else:
+        encoded.columns[key] = camera.stored
+    if export.version == V3:
+        encoded.columns[pixels_key(key)] = camera.pixels.reshape(len(cells), -1)
+
+
+def _is_as_stored(episode: Episode, leaf: Leaf, cells: Sequence[Cell]) -> bool:
+    """Whether a camera has all the frames that it has in a LeRobot source, and no others."""
+    if not isinstance(episode.store, EpisodeColumns) or len(cells) != episode.store.entry.length:
+        return False
+    return not episode.is_assigned(leaf) or all(
+        cell.step == step and cell.unedited_frame() for step, cell in enumerate(cells)
     )
 
 
-def _encode_pictures(
-    cells: Sequence[Cell], feature: DeclaredFeature, export: Export
-) -> tuple[bytes | pa.Array, np.ndarray]:
-    """A video or a column of images, and a sample of the pixels."""
-    sampled, samples = statistics.sampled_steps(len(cells)), []
-    channels = export.stat_shapes[feature.key][0]
-
-    def frames() -> Iterator[np.ndarray]:
-        for step, pixels in enumerate(map_cells(partial(video_frame, feature=feature), cells)):
-            if step in sampled:
-                samples.append(statistics.sampled_pixels(pixels, channels))
-            yield pixels
-
-    if feature.dtype == "video":
-        video = encode_video(frames(), feature, export.codec, export.rate)
-        return video, np.concatenate(samples)
-    files = list(map_cells(partial(embed, feature=feature, version=export.version), cells))
-    for step in sorted(sampled):
-        try:
-            samples.append(statistics.sampled_pixels(decode_embedded(files[step], feature), channels))
-        except DataError as error:
-            raise DataError(f"step {step}, key {feature.leaf.key}: {error}") from None
-    return pa.array([(file, None) for file in files], IMAGE_TYPE), np.concatenate(samples)
+def _add_statistics(
+    encoded: EncodedEpisode, numbers: dict[str, np.ndarray], export: Export, stored_stats: dict[str, Json]
+) -> None:
+    places, version, length = export.stat_columns, export.version, encoded.length
+    rows = {key: numbers[key].reshape(-1, math.prod(export.shapes[key])) for key in places if key in numbers}
+    # All at once, since NumPy's fixed costs are most of a short episode's export.
+    vectors = [key for key in rows if len(rows[key]) == length]
+    summary = statistics.summarise(np.hstack([rows[key] for key in vectors], dtype=float), version, length)
+    start = 0
+    for key in rows:
+        if key in vectors:
+            own, start = summary[:, start : start + rows[key].shape[1]], start + rows[key].shape[1]
+        else:
+            own = statistics.summarise(rows[key], version, length)
+        if stored := stored_stats.get(key):
+            own = statistics.kept_if_true(statistics.from_json(stored, export.shapes[key], version), own)
+        encoded.stats[:, places[key]] = own
+    if not (is_finite := np.isfinite(encoded.stats)).all():
+        for key in (key for key, place in places.items() if not is_finite[:, place].all()):
+            warn(f"{key} holds NaN or infinite values, so its statistics cannot be used to normalise it.")
 
 
 def _tasks(episode: Episode, export: Export, length: int) -> list[str]:

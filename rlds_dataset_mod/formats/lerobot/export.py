@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -14,43 +16,102 @@ from rlds_dataset_mod.formats.lerobot import layout
 from rlds_dataset_mod.formats.lerobot.arrays import IMAGE_TYPE, column_type
 from rlds_dataset_mod.formats.lerobot.key_map import KeyMap
 from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, POSITION_COLUMNS, V3, DeclaredFeature
+from rlds_dataset_mod.formats.lerobot.original import Original
 from rlds_dataset_mod.formats.lerobot.statistics import stat_shape
-from rlds_dataset_mod.formats.lerobot.video_writing import MAX_FILE_MEGABYTES, video_info
+from rlds_dataset_mod.formats.lerobot.video_settings import VideoSettings
 
-MAX_DATA_MEGABYTES = 100
+# lerobot's own limits on a file of version 3.0.
+_MEGABYTES = {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
+_ONLY_IN_V2 = ("total_videos", "total_chunks")
+
+
+def as_number(rate: Fraction) -> float:
+    return int(rate) if rate.denominator == 1 else float(rate)
 
 
 @dataclass(frozen=True)
 class Export:
     version: str
-    codec: str  # "none" where pictures lie in the tables.
     rate: Fraction
+    robot: str | None
     keys: KeyMap
+    declared: Json  # The `features` of info.json.
+    video_settings: dict[str, VideoSettings]  # By the camera's key.
     default_task: str
-    earlier: Json  # The info.json of a LeRobot source, which has names and units that RLDS has no place for.
+    original: Original | None
 
-    @property
+    @cached_property
     def fps(self) -> float:
-        return int(self.rate) if self.rate.denominator == 1 else float(self.rate)
+        return as_number(self.rate)
 
     @cached_property
     def cameras(self) -> list[DeclaredFeature]:
         return [feature for feature in self.keys.features if feature.dtype == "video"]
 
     @cached_property
-    def stat_shapes(self) -> dict[str, tuple[int, ...]]:
-        shapes = {feature.key: stat_shape(feature, self.version) for feature in self.keys.features}
-        return {key: shape for key, shape in shapes.items() if shape} | dict.fromkeys(POSITION_COLUMNS, (1,))
+    def pictures(self) -> list[str]:
+        return [feature.key for feature in self.keys.features if feature.is_picture]
 
     @cached_property
-    def local_stat_keys(self) -> list[str]:
-        """Those whose statistics a task can compute alone."""
-        return [key for key in self.stat_shapes if key not in GLOBAL_COLUMNS]
+    def annotations(self) -> list[str]:
+        return [feature.key for feature in self.keys.features if feature.indexes_tasks]
+
+    @cached_property
+    def global_keys(self) -> list[str]:
+        """The columns whose numbers count across the whole dataset, so that no task can know them."""
+        return [*GLOBAL_COLUMNS, *self.annotations]
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """That of one statistic, for every feature that is not text."""
+        shapes = {f.key: stat_shape(f, self.version) for f in self.keys.features if f.dtype != "string"}
+        return shapes | dict.fromkeys(POSITION_COLUMNS, (1,))
+
+    @cached_property
+    def stat_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the features whose statistics lerobot gets."""
+        return {
+            key: shape
+            for key, shape in self.shapes.items()
+            # It refuses to merge statistics under such a key unless they are shaped as a camera's.
+            if key in self.declared and (key in self.pictures or "image" not in key)
+        }
+
+    @cached_property
+    def stat_columns(self) -> dict[str, slice]:
+        """The statistics that a task computes, and their places when they lie side by side."""
+        keys = [key for key in self.shapes if key in self.stat_shapes or key == "frame_index"]
+        keys = [key for key in keys if key not in self.global_keys]
+        bounds = itertools.pairwise(
+            itertools.accumulate((math.prod(self.shapes[k]) for k in keys), initial=0)
+        )
+        return dict(zip(keys, itertools.starmap(slice, bounds), strict=True))
 
     @cached_property
     def data_schema(self) -> pa.Schema:
-        fields = [(f.key, _column_type(f)) for f in self.keys.features if f.dtype != "video"]
-        return pa.schema([*fields, *POSITION_COLUMNS.items()])
+        return pa.schema(
+            [(key, _column_type(entry)) for key, entry in self.declared.items() if entry["dtype"] != "video"]
+        )
+
+    @cached_property
+    def episode_columns(self) -> pa.Schema:
+        return self.original.episode_columns if self.original else pa.schema([])
+
+    @cached_property
+    def max_data_bytes(self) -> int:
+        return round(self._megabytes["data_files_size_in_mb"] * 2**20)
+
+    @cached_property
+    def max_video_bytes(self) -> int:
+        return round(self._megabytes["video_files_size_in_mb"] * 2**20)
+
+    @cached_property
+    def _megabytes(self) -> dict[str, float]:
+        stated = self.original.info if self.original else {}
+        return {
+            key: size if isinstance(size := stated.get(key), int | float) and 0 < size < 1e6 else usual
+            for key, usual in _MEGABYTES.items()
+        }
 
     def info(self, splits: dict[str, int], frames: int, tasks: int) -> Json:
         """`splits` has the number of episodes in each, in their order."""
@@ -59,66 +120,29 @@ class Export:
             if count:
                 ranges[split] = f"{episodes}:{episodes + count}"
             episodes += count
-        features = {feature.key: self._declaration(feature) for feature in self.keys.features}
-        # Policies take the cameras in this order, so a LeRobot source keeps its own.
-        features = {
-            key: features[key] for key in self.earlier.get("features", ()) if key in features
-        } | features
-        for key, dtype in POSITION_COLUMNS.items():
-            features[key] = {"dtype": dtype, "shape": [1], "names": None}
-        if self.version == V3:
-            of_version = {
-                "data_files_size_in_mb": MAX_DATA_MEGABYTES,
-                "video_files_size_in_mb": MAX_FILE_MEGABYTES,
-            }
-        else:
-            chunks = -(-episodes // layout.FILES_IN_CHUNK)
-            of_version = {"total_videos": episodes * len(self.cameras), "total_chunks": chunks}
-        return {
+        chunks = -(-episodes // layout.FILES_IN_CHUNK)
+        of_v2 = dict(zip(_ONLY_IN_V2, (episodes * len(self.cameras), chunks), strict=True))
+        stated = self.original.info if self.original else {}
+        outdated = _ONLY_IN_V2 if self.version == V3 else _MEGABYTES
+        return {key: value for key, value in stated.items() if key not in outdated} | {
             "codebase_version": self.version,
-            "robot_type": self.earlier.get("robot_type"),
-            "fps": self.fps,
+            "robot_type": self.robot,
+            "fps": stated["fps"] if stated.get("fps") == self.fps else self.fps,
             "total_episodes": episodes,
             "total_frames": frames,
             "total_tasks": tasks,
-            **of_version,
+            **(self._megabytes if self.version == V3 else of_v2),
             "chunks_size": layout.FILES_IN_CHUNK,
             "splits": ranges,
             "data_path": layout.DATA_PATHS[self.version],
             "video_path": layout.VIDEO_PATHS[self.version] if self.cameras else None,
-            "features": features,
+            "features": self.declared,
         }
 
-    def modality(self) -> Json:
-        """GR00T's modality.json. Nothing tells which numbers are a gripper's, so each vector is one group."""
-        vectors = {f.key: {"start": 0, "end": f.shape[0]} for f in self.keys.features if len(f.shape) == 1}
-        groups = {"state": "observation.state", "action": "action"}
-        return {
-            **{name: {name: vectors[key]} if key in vectors else {} for name, key in groups.items()},
-            "video": {
-                f.key.removeprefix(layout.CAMERA_PREFIX): {"original_key": f.key} for f in self.cameras
-            },
-            "annotation": {"human.task_description": {"original_key": "task_index"}},
-        }
 
-    def _declaration(self, feature: DeclaredFeature) -> Json:
-        earlier = self.earlier.get("features", {}).get(feature.key, {})
-        declared: Json = {"dtype": feature.dtype, "shape": list(feature.shape), "names": None}
-        if not feature.is_picture:
-            keeps_names = earlier.get("shape") == declared["shape"]
-            return declared | {"names": earlier.get("names") if keeps_names else None}
-        # Without these names, training takes the first axis for the channels.
-        declared["names"] = ["height", "width", "channels"]
-        depth_key = "is_depth_map" if self.version == V3 else "video.is_depth_map"
-        if feature.dtype == "video":
-            declared["info"] = video_info(feature, self.codec, self.fps) | {depth_key: False}
-        elif feature.leaf.dtype != np.uint8:
-            unit = (earlier.get("info") or {}).get("depth_unit")
-            declared["info"] = {"is_depth_map": True} | ({"depth_unit": unit} if unit else {})
-        return declared
-
-
-def _column_type(feature: DeclaredFeature) -> pa.DataType:
-    if feature.dtype == "image":
+def _column_type(declaration: Json) -> pa.DataType:
+    if declaration["dtype"] == "image":
         return IMAGE_TYPE
-    return pa.string() if feature.dtype == "string" else column_type(feature.leaf.dtype, feature.shape)
+    if declaration["dtype"] == "string":
+        return pa.string()
+    return column_type(np.dtype(declaration["dtype"]), declaration["shape"])

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from rlds_dataset_mod.episodes.leaf import Json, Leaf, dtype_name
+from rlds_dataset_mod.episodes.leaf import Leaf, dtype_name
+from rlds_dataset_mod.episodes.pictures import must_be_exact
+from rlds_dataset_mod.episodes.roles import leaves_with_role, with_guessed_roles
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.lerobot.layout import (
+    ANNOTATION_PREFIX,
     CAMERA_PREFIX,
-    MUST_BE_EXACT,
     POSITION_COLUMNS,
     TASK,
+    V3,
+    VECTOR_KEYS,
     DeclaredFeature,
 )
+from rlds_dataset_mod.formats.lerobot.original import Original, SourceFeature
 from rlds_dataset_mod.formats.lerobot.rlds_files import RLDS_FOLDER
 
-_INSTRUCTION_NAMES = ("language_instruction", "natural_language_instruction", "instruction", "task")
 _MIN_TENSOR_SIDE = 16  # A smaller tensor is taken for a matrix.
 _MAX_RANK = 5
+_PICTURES = ("video", "image")
 
 
 @dataclass
@@ -30,12 +34,15 @@ class KeyMap:
     instruction: Leaf | None = None
     extras: list[Leaf] = field(default_factory=list)  # Those that have no place in LeRobot's own files.
     dropped: list[Leaf] = field(default_factory=list)
+    derived: list[Leaf] = field(default_factory=list)  # Those that reading the output will add again.
 
     def notes(self) -> list[str]:
         lines = [f"{f.leaf.key} -> {f.key} ({f.dtype} {list(f.shape)})" for f in self.features]
         if self.instruction:
             lines.append(f"{self.instruction.key} -> {TASK}")
         lines += (f"{leaf.key} -> {RLDS_FOLDER}/" for leaf in self.extras)
+        if self.derived:
+            lines.append(f"{listed(leaf.key for leaf in self.derived)} are not stored, as in the source")
         return ["\n  ".join(["Keys in LeRobot:", *lines])]
 
     def warnings(self) -> list[str]:
@@ -46,7 +53,7 @@ class KeyMap:
                 "way back to RLDS, but lerobot does not read them."
             )
         keys = {feature.key for feature in self.features}
-        if lacking := [key for key in ("action", "observation.state") if key not in keys]:
+        if lacking := [key for key in VECTOR_KEYS if key not in keys]:
             warnings.append(
                 f"the output has no {' and no '.join(lacking)}, which most policies look for. "
                 "Mods such as rename_feature can give a feature that name."
@@ -54,49 +61,47 @@ class KeyMap:
         return warnings
 
 
-def map_keys(
-    schema: Schema, uses_video: bool, earlier_keys: Mapping[str, str], task_key: str | None, declared: Json
-) -> KeyMap:
-    """The features of a LeRobot source keep their `earlier_keys`, and its `task_key` stays the task.
-
-    Those that it `declared` as numbers stay numbers, even if they are shaped as pictures.
-    """
-    numbers = {key for key, name in earlier_keys.items() if declared[name]["dtype"] not in ("video", "image")}
-    key_map = KeyMap(instruction=_instruction(schema, task_key))
+def map_keys(schema: Schema, version: str, video: str | None, original: Original | None) -> KeyMap:
+    """`video` is the flag's value. What it does not decide stays as it is in the `original`."""
+    schema = with_guessed_roles(schema)
+    stored = original.features if original else {}
+    key_map = KeyMap(instruction=_instruction(schema, original))
+    uses_video = video != "none" and bool(video or not original or original.info.get("video_path"))
     taken = {*POSITION_COLUMNS, TASK}
     for leaf in schema.leaves.values():
-        if leaf is key_map.instruction and leaf.per_step and leaf.is_text:
+        source = stored.get(leaf.key)
+        if leaf == key_map.instruction and leaf.per_step and leaf.is_text and not source:
             continue
-        if leaf.kind == "opaque":
+        if original and leaf.key in original.derived_keys:
+            key_map.derived.append(leaf)
+        elif leaf.kind == "opaque":
             key_map.dropped.append(leaf)
-        elif stored := _stored_form(leaf, uses_video, leaf.kind == "tensor" and leaf.key in numbers):
-            key = earlier_keys.get(leaf.key) or _key(leaf, is_picture=stored[0] in ("video", "image"))
+        elif form := _stored_form(leaf, source):
+            dtype, shape = form
+            key = source.key if source and source.leaf.key == leaf.key else _key(leaf, dtype == "image")
             key = key.replace("/", ".")  # lerobot refuses it, and a camera's key names a folder.
             while key in taken:
                 key = f"rlds.{key}"
             taken.add(key)
-            key_map.features.append(DeclaredFeature(key, *stored, leaf))
+            if dtype == "image" and uses_video and _becomes_video(leaf, shape, source, video, version):
+                dtype = "video"
+            elif dtype == "string" and key.startswith(ANNOTATION_PREFIX):
+                # GR00T looks these up in the table of tasks.
+                dtype = source.declaration["dtype"] if source and source.leaf.is_text else "int64"
+                dtype = dtype if dtype == "string" else "int64" if np.dtype(dtype).itemsize < 4 else dtype
+            key_map.features.append(DeclaredFeature(key, dtype, shape, leaf))
         else:
             key_map.extras.append(leaf)
     return key_map
 
 
-def _instruction(schema: Schema, task_key: str | None) -> Leaf | None:
-    candidates = [
-        leaf
-        for leaf in schema.leaves.values()
-        if (leaf.path[-1] in _INSTRUCTION_NAMES or leaf.key == task_key)
-        and len(leaf.levels) == leaf.per_step
-        # Language Table stores its text as UTF-8 bytes in integers, padded with zeros.
-        and ((leaf.is_text and not leaf.shape) or (leaf.dtype, leaf.shape) == (np.int32, (512,)))
-    ]
-    if tasks := [leaf for leaf in candidates if leaf.key == task_key]:
-        return tasks[0]
-    return min(
-        candidates,
-        key=lambda leaf: (not leaf.is_text, _INSTRUCTION_NAMES.index(leaf.path[-1]), not leaf.per_step),
-        default=None,
-    )
+def _instruction(schema: Schema, original: Original | None) -> Leaf | None:
+    """A LeRobot source's tasks stay the tasks, unless the user gives another feature that role."""
+    found = [leaf for leaf in leaves_with_role(schema, "instruction") if leaf.shape != (1,)]
+    tasks = schema.leaves.get(original.task_key or "") if original else None
+    if tasks and tasks.is_text and not tasks.shape and all(leaf.role_is_guess for leaf in found):
+        return tasks
+    return found[0] if found else None
 
 
 def _key(leaf: Leaf, is_picture: bool) -> str:
@@ -106,8 +111,8 @@ def _key(leaf: Leaf, is_picture: bool) -> str:
     return key
 
 
-def _stored_form(leaf: Leaf, uses_video: bool, stays_numbers: bool) -> tuple[str, tuple[int, ...]] | None:
-    """The dtype and shape to declare, or None if no column can hold the feature."""
+def _stored_form(leaf: Leaf, source: SourceFeature | None) -> tuple[str, tuple[int, ...]] | None:
+    """The dtype and shape of a column, or None if no column can hold the feature."""
     if not leaf.per_step or len(leaf.levels) > 1 or len(leaf.path) < 2 or leaf.is_optional:
         return None
     if leaf.kind == "image" and None in leaf.shape:
@@ -120,13 +125,21 @@ def _stored_form(leaf: Leaf, uses_video: bool, stays_numbers: bool) -> tuple[str
         return None
     if leaf.is_text:
         return ("string", (1,)) if shape in ((), (1,)) else None
-    if _is_picture(leaf, shape) and not stays_numbers:
-        shape = (*shape, 1)[:3]
-        is_colour = leaf.dtype == np.uint8 and shape[2] == 3 and not MUST_BE_EXACT.search(leaf.key)
-        return "video" if is_colour and uses_video else "image", shape
+    was_picture = source and source.declaration["dtype"] in _PICTURES
+    stays_numbers = source and not was_picture and leaf.kind == "tensor"
+    if (source and was_picture and _has_samples_of(leaf, source)) or (
+        _is_picture(leaf, shape) and not stays_numbers
+    ):
+        return "image", (*shape, 1)[:3]
     if leaf.kind == "tensor" and leaf.is_numeric:
         return dtype_name(leaf.dtype), shape or (1,)
     return None
+
+
+def _has_samples_of(leaf: Leaf, source: SourceFeature) -> bool:
+    """Whether at most its height and width have changed."""
+    old = source.leaf
+    return (leaf.dtype, len(leaf.shape), leaf.shape[2:]) == (old.dtype, len(old.shape), old.shape[2:])
 
 
 def _is_picture(leaf: Leaf, shape: tuple[int, ...]) -> bool:
@@ -134,6 +147,18 @@ def _is_picture(leaf: Leaf, shape: tuple[int, ...]) -> bool:
         return False
     channels = (*shape, 1)[2]
     if leaf.dtype == np.uint8 and len(shape) == 3:
-        return channels in (1, 3, 4)
-    is_named_so = leaf.kind == "image" or bool(MUST_BE_EXACT.search(leaf.key))
-    return channels == 1 and is_named_so and leaf.dtype in (np.uint8, np.uint16, np.int32, np.float32)
+        return channels in (1, 3, 4) and (leaf.kind == "image" or leaf.role != "none")
+    is_known_as_one = leaf.kind == "image" or leaf.role in ("depth", "mask")
+    return channels == 1 and is_known_as_one and leaf.dtype in (np.uint8, np.uint16, np.int32, np.float32)
+
+
+def _becomes_video(
+    leaf: Leaf, shape: tuple[int, ...], source: SourceFeature | None, video: str | None, version: str
+) -> bool:
+    is_colour = leaf.dtype == np.uint8 and shape[2] == 3 and not must_be_exact(leaf)
+    if source is None or (video and is_colour):
+        return is_colour
+    info = source.declaration.get("info") or {}
+    # lerobot reads its own depth videos only from version 3.0 on.
+    is_readable = version == V3 or not ("video.depth_min" in info or info.get("video.pix_fmt") == "gray12le")
+    return source.declaration["dtype"] == "video" and _has_samples_of(leaf, source) and is_readable

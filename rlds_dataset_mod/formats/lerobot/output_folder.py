@@ -6,7 +6,6 @@ import io
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,19 +15,20 @@ from rlds_dataset_mod.formats.lerobot.layout import GLOBAL_COLUMNS, file_numbers
 from rlds_dataset_mod.formats.lerobot.rlds_files import EXTRAS_INDEX
 from rlds_dataset_mod.formats.provenance import Checksummer
 from rlds_dataset_mod.formats.sink import Assembly, Part
-from rlds_dataset_mod.storage import PARALLEL_REQUESTS
+from rlds_dataset_mod.records.framing import Buffer
+from rlds_dataset_mod.storage import PARALLEL_REQUESTS, Location
 
 _PLACED_AT_ONCE = 256
 
 
 class OutputFolder:
-    def __init__(self, assembly: Assembly) -> None:
-        self._assembly = assembly
+    def __init__(self, location: Location) -> None:
+        self._location = location
         self.files: dict[str, Json] = {}
 
     @contextmanager
     def create(self, name: str) -> Iterator[Checksummer]:
-        location = self._assembly.folder / name
+        location = self._location / name
         location.parent.make_folder()
         with location.create() as file:
             written = Checksummer(file)
@@ -39,14 +39,21 @@ class OutputFolder:
         with self.create(name) as file:
             file.write(content)
 
-    def place(self, parts: Mapping[str, Part]) -> None:
-        names = list(parts)
-        with ThreadPoolExecutor(PARALLEL_REQUESTS if self._assembly.folder.is_remote else 4) as pool:
-            for start in range(0, len(names), _PLACED_AT_ONCE):
-                batch = names[start : start + _PLACED_AT_ONCE]
-                list(pool.map(lambda name: self._assembly.place(parts[name], name), batch))
-        for name, part in parts.items():
-            self.files[name] = {"bytes": part.size, "checksum": part.checksum, "episodes": part.episodes}
+
+def place_parts(assembly: Assembly, parts: Mapping[str, Part]) -> dict[str, Json]:
+    """Makes each part the file of its name, and returns their entries."""
+    names = list(parts)
+    with ThreadPoolExecutor(PARALLEL_REQUESTS if assembly.folder.is_remote else 4) as pool:
+        for start in range(0, len(names), _PLACED_AT_ONCE):
+            list(
+                pool.map(
+                    lambda name: assembly.place(parts[name], name), names[start : start + _PLACED_AT_ONCE]
+                )
+            )
+    return {
+        name: {"bytes": part.size, "checksum": part.checksum, "episodes": part.episodes}
+        for name, part in parts.items()
+    }
 
 
 class ParquetSeries(ExitStack):
@@ -57,19 +64,14 @@ class ParquetSeries(ExitStack):
         self._folder, self._path = folder, path
         self._number: int | None = None
 
-    @property
-    def size(self) -> int:
-        """Of the file being written."""
-        return 0 if self._number is None else self._file.size
-
     def write(self, number: int, table: pa.Table) -> None:
         if number != self._number:
             self.close()
             self._number = number
             name = self._path.format(**file_numbers(number))
-            self._file: Checksummer = self.enter_context(self._folder.create(name))
+            file = self.enter_context(self._folder.create(name))
             writer = pq.ParquetWriter(
-                _Stream(self._file.write),
+                _Stream(file.write),
                 table.schema,
                 compression="zstd",
                 use_dictionary=False,
@@ -85,12 +87,12 @@ class ParquetSeries(ExitStack):
 class _Stream(io.RawIOBase):
     """Gives a function the rest of the interface that pyarrow asks of a file."""
 
-    def __init__(self, write: Callable[[Any], None]) -> None:
+    def __init__(self, write: Callable[[Buffer], None]) -> None:
         self._write = write
 
     def writable(self) -> bool:
         return True
 
-    def write(self, data: Any, /) -> int:
+    def write(self, data: Buffer, /) -> int:  # type: ignore[override]
         self._write(data)
         return len(data)

@@ -15,6 +15,7 @@ from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.lerobot.layout import V3, DeclaredFeature
 from rlds_dataset_mod.images.decode import decode_image, read_header
 from rlds_dataset_mod.images.encode import encode_png
+from rlds_dataset_mod.images.video import VideoFrame
 
 _PNG_COLOUR_TYPE_OFFSET, _PALETTE = 25, 3
 
@@ -54,7 +55,7 @@ def embed(cell: Cell, feature: DeclaredFeature, version: str) -> bytes:
         file = io.BytesIO()
         Image.fromarray(plane).save(file, "tiff", compression="tiff_adobe_deflate")
         return file.getvalue()
-    if leaf.kind != "image":
+    if leaf.kind != "image" or (isinstance(cell.stored, VideoFrame) and not leaf.format_chosen):
         return encode_png(_pixels_of(cell, feature))
     data = bytes(cell.encode(leaf)[0])
     try:

@@ -1,59 +1,106 @@
-"""Encodes an episode's frames as an MP4 file, and joins such files without encoding them again."""
+"""Encodes an episode's frames."""
 
 from __future__ import annotations
 
 import io
 import os
-import shutil
-import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from functools import partial
 
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.lerobot.layout import DeclaredFeature
-from rlds_dataset_mod.formats.sink import PartFiles
+from rlds_dataset_mod.formats.lerobot.video_files import (
+    Video,
+    delay_of,
+    open_stream,
+    read_packets,
+    stream_parameters,
+)
+from rlds_dataset_mod.formats.lerobot.video_settings import VideoSettings
+from rlds_dataset_mod.images.video import DepthScale, stored_bits
 
-MAX_FILE_MEGABYTES = 200
-# lerobot 0.6.1 compares times in float32, which fails for some frames past 1,024 seconds.
-MAX_FILE_SECONDS = 1000
-# Trainers read single frames at random, so every other frame is a keyframe, as in lerobot's own files.
-_KEYFRAME_INTERVAL = 2
-# A little better and larger than lerobot's AV1. A constant quantiser follows that more evenly than CRF does,
-# and `stitchable` gives every episode the same headers, so that they can be joined.
-_X264 = "qp=27:ipratio=1.78:chroma-qp-offset=-5:trellis=1:bframes=0:stitchable=1"
-# Each encoder has one thread: the workers fill the cores, and the bytes do not depend on the machine.
-_ENCODERS = {
-    "h264": ("libx264", {"preset": "superfast", "tune": "psnr", "x264-params": _X264}),
-    "av1": ("libsvtav1", {"preset": "12", "crf": "30", "svtav1-params": "lp=1"}),
-}
+Frames = Iterable[np.ndarray | av.VideoFrame]  # Pixels, or decoded frames in the video's own pixel format.
+
+# A little better and larger than lerobot's AV1. A constant quantiser follows that more evenly than CRF does.
+_X264_QUANTISER = 27
+_X264_TUNING = "ipratio=1.78:chroma-qp-offset=-5:trellis=1"
+# `stitchable` gives every episode the same headers, so that they can share a file.
+_X264_JOINABLE = "bframes=0:stitchable=1"
+_X265_JOINABLE = "bframes=0:open-gop=0:pools=none:frame-threads=1:log-level=error"
+_LEROBOT_CRF, _LEROBOT_AV1_PRESET = 30, "12"
+# Quicker presets of SVT-AV1 repeat a block whose brightness has not changed, whatever its colour does.
+_QUICKEST_AV1_PRESET_FOR_COLOURS = 10
+_SAME_BRIGHTNESS, _OTHER_COLOUR = 4, 24  # Mean changes, in levels of 255.
+_UNSTATED_RANGE, _UNSTATED_MATRIX = 0, 2
+_MAX_DEPTH_CODE = 4095
 
 
-def pixel_format(codec: str, feature: DeclaredFeature) -> str:
-    has_odd_side = feature.shape[0] % 2 or feature.shape[1] % 2
-    return "yuv444p" if codec == "h264" and has_odd_side else "yuv420p"
+class _ColourChangesAlone(Exception):
+    pass
 
 
-def encode_video(frames: Iterable[np.ndarray], feature: DeclaredFeature, codec: str, rate: Fraction) -> bytes:
-    encoder, options = _ENCODERS[codec]
+def encode_video(
+    frames: Callable[[], Frames], feature: DeclaredFeature, settings: VideoSettings, rate: Fraction
+) -> Video:
+    """`frames` may be called twice."""
     os.environ.setdefault("SVT_LOG", "1")  # Or SVT-AV1 prints its settings for every episode.
-    file, converter = io.BytesIO(), VideoReformatter()
+    preset = settings.preset or _LEROBOT_AV1_PRESET
+    if settings.codec == "av1" and int(preset) > _QUICKEST_AV1_PRESET_FOR_COLOURS:
+        try:
+            return _encode(_watching_colours(_converted(frames(), settings)), feature, settings, rate)
+        except _ColourChangesAlone:
+            settings = replace(settings, preset=str(_QUICKEST_AV1_PRESET_FOR_COLOURS))
+    return _encode(_converted(frames(), settings), feature, settings, rate)
+
+
+def _encoder(settings: VideoSettings) -> tuple[str, dict[str, str]]:
+    """Each has one thread: the workers fill the cores, and the bytes do not depend on the machine."""
+    codec, is_lossless = settings.codec, settings.is_lossless
+    crf = _LEROBOT_CRF if settings.crf is None else settings.crf
+    quantiser = 0 if is_lossless else settings.quantiser
+    quality = f"crf={crf:g}" if quantiser is None else f"qp={quantiser}"
+    if codec == "h264" and (quantiser == _X264_QUANTISER or (quantiser, settings.crf) == (None, None)):
+        tuned = f"qp={_X264_QUANTISER}:{_X264_TUNING}:{_X264_JOINABLE}"
+        return "libx264", {"preset": "superfast", "tune": "psnr", "x264-params": tuned}
+    if codec == "h264":
+        return "libx264", {
+            "preset": settings.preset or "medium",
+            "x264-params": f"{quality}:{_X264_JOINABLE}",
+        }
+    if codec == "hevc":
+        parameters = f"{'lossless=1' if is_lossless else quality}:{_X265_JOINABLE}"
+        return "libx265", {"preset": settings.preset or "medium", "x265-params": parameters}
+    if codec == "av1":
+        options = {"preset": settings.preset or _LEROBOT_AV1_PRESET, "crf": str(round(crf))}
+        return "libsvtav1", options | {"svtav1-params": "lp=1" + ":lossless=1" * is_lossless}
+    if codec == "vp9":
+        return "libvpx-vp9", {"lossless": "1"} if is_lossless else {"crf": str(round(crf)), "b": "0"}
+    # FFmpeg's own encoders, such as MPEG-4's, would otherwise aim at a rate meant for tiny pictures.
+    return codec, {"qmin": "2", "qmax": "3"}
+
+
+def _encode(
+    frames: Iterator[av.VideoFrame], feature: DeclaredFeature, settings: VideoSettings, rate: Fraction
+) -> Video:
+    (encoder, options), tick, file = _encoder(settings), 1 / rate, io.BytesIO()
     try:
         with av.open(file, "w", format="mp4") as container:
-            stream: Any = container.add_stream(encoder, rate, options=dict(options))
+            stream = container.add_stream(encoder, rate, options=options)
+            assert isinstance(stream, av.VideoStream)
             stream.height, stream.width = feature.shape[:2]
-            stream.pix_fmt = pixel_format(codec, feature)
-            stream.codec_context.gop_size, stream.codec_context.thread_count = _KEYFRAME_INTERVAL, 1
-            for number, pixels in enumerate(frames):
-                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
-                frame = converter.reformat(frame, format=stream.pix_fmt, interpolation="AREA")
-                frame.pts, frame.time_base = number, 1 / rate
+            stream.pix_fmt, context = settings.pixel_format, stream.codec_context
+            context.gop_size, context.thread_count = settings.keyframe_interval, 1
+            for count, frame in enumerate(frames, 1):
+                if count == 1:
+                    context.color_range, context.colorspace = frame.color_range, frame.colorspace
+                frame.pts, frame.time_base = count - 1, tick
                 _mux(container, stream.encode(frame))
             _mux(container, stream.encode(None))
     except MemoryError:
@@ -63,64 +110,98 @@ def encode_video(frames: Iterable[np.ndarray], feature: DeclaredFeature, codec: 
             f"PyAV's {encoder} cannot encode {feature.leaf.key}, of {feature.shape[0]}x{feature.shape[1]} "
             f"at {float(rate):g} frames a second ({error}). Choose another --video."
         ) from None
-    return file.getvalue()
+    content = file.getvalue()
+    # The file has the packets in another form than the encoder gave them.
+    with _opened(content) as written:
+        packets, headers = list(read_packets(written, rate)), written.codec_context.extradata or b""
+    if len(packets) != count:
+        raise RldsModError(f"PyAV's {encoder} gave {len(packets)} of the {count} frames of {feature.key}.")
+    parameters = stream_parameters(settings.codec, headers)
+    return Video(packets, 0, delay_of(packets), parameters, partial(_opened, content), content)
 
 
-def _mux(container: Any, packets: Iterable[av.Packet]) -> None:
+def _opened(content: bytes) -> AbstractContextManager[av.VideoStream]:
+    return open_stream(io.BytesIO(content))
+
+
+def _mux(container: av.container.OutputContainer, packets: Iterable[av.Packet]) -> None:
     for packet in packets:
         packet.duration = 1  # Without it, a file ends where its last frame begins.
-        container.mux(packet)
+        container.mux_one(packet)
 
 
-def video_info(feature: DeclaredFeature, codec: str, fps: float) -> Json:
-    """The `info` of a video feature in info.json, less the key that says whether it is depth."""
-    height, width, channels = feature.shape
-    settings = {"height": height, "width": width, "channels": channels, "fps": fps, "codec": codec}
-    settings["pix_fmt"] = pixel_format(codec, feature)
-    return {**{f"video.{name}": value for name, value in settings.items()}, "has_audio": False}
+def _converted(frames: Frames, settings: VideoSettings) -> Iterator[av.VideoFrame]:
+    converter = VideoReformatter()
+    for pixels in frames:
+        if isinstance(pixels, av.VideoFrame):
+            yield _copy_of(pixels)
+        elif pixels.shape[2] == 1 and pixels.dtype != np.uint8:
+            yield _frame_of_levels(pixels[..., 0], settings)
+        else:
+            form = "gray" if pixels.shape[2] == 1 else "rgb24" if pixels.dtype == np.uint8 else "rgb48le"
+            array = np.ascontiguousarray(pixels[..., 0] if form == "gray" else pixels)
+            frame = converter.reformat(
+                av.VideoFrame.from_ndarray(array, form), format=settings.pixel_format, interpolation="AREA"
+            )
+            frame.color_range, frame.colorspace = _UNSTATED_RANGE, _UNSTATED_MATRIX
+            yield frame
 
 
-class VideoJoiner(ExitStack):
-    """Writes one camera's episodes end to end, into as few parts as the limits on a file allow."""
+def _rows(frame: av.VideoFrame, plane: int, dtype: str = "u1") -> np.ndarray:
+    """A plane's own memory, with the padding at the end of each row."""
+    stored = frame.planes[plane]
+    return np.frombuffer(stored, dtype).reshape(stored.height, -1)  # type: ignore[call-overload]
 
-    def __init__(self, files: PartFiles, facts: Json, rate: Fraction) -> None:
-        super().__init__()
-        self._files, self._facts, self._rate = files, facts, rate
-        self._output: Any = None
-        self._episodes = self._frames = self._bytes = 0
 
-    def add(self, video: bytes, frames: int) -> None:
-        is_full = self._bytes + len(video) > MAX_FILE_MEGABYTES << 20
-        if is_full or self._frames + frames > MAX_FILE_SECONDS * self._rate:
-            self.finish()
-        with av.open(io.BytesIO(video), "r", format="mp4") as episode:
-            stream: Any = episode.streams.video[0]
-            if self._output is None:
-                # The MP4 writer goes back to its start, which a part cannot.
-                self._scratch = self.enter_context(tempfile.NamedTemporaryFile(suffix=".mp4"))  # noqa: SIM115
-                self._output = self.enter_context(
-                    av.open(self._scratch.name, "w", options={"movflags": "faststart"})
-                )
-                self._stream = self._output.add_stream_from_template(stream, opaque=True)
-            # From the count of frames, since summed durations drift.
-            shift = round(self._frames / self._rate / stream.time_base)
-            for packet in episode.demux(stream):
-                if packet.pts is not None and packet.dts is not None:
-                    packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
-                    packet.stream = self._stream
-                    self._output.mux(packet)
-        self._episodes += 1
-        self._frames += frames
-        self._bytes += len(video)
+def _copy_of(decoded: av.VideoFrame) -> av.VideoFrame:
+    """The decoder's own frame is shared, and would tell the encoder where the source had keyframes."""
+    frame = av.VideoFrame(decoded.width, decoded.height, decoded.format.name)
+    frame.color_range, frame.colorspace = decoded.color_range, decoded.colorspace
+    for plane in range(len(frame.planes)):
+        source, target = _rows(decoded, plane), _rows(frame, plane)
+        width = min(source.shape[1], target.shape[1])
+        target[:, :width] = source[:, :width]
+    return frame
 
-    def finish(self) -> None:
-        """Makes a part of what has been added since the last one."""
-        if self._output is None:
-            return
-        self._output.close()
-        with self._files.create() as (part, file):
-            shutil.copyfileobj(self._scratch, file)
-            part.episodes, part.facts = self._episodes, self._facts
-        self.close()
-        self._output = None
-        self._episodes = self._frames = self._bytes = 0
+
+def _frame_of_levels(values: np.ndarray, settings: VideoSettings) -> av.VideoFrame:
+    frame = av.VideoFrame(values.shape[1], values.shape[0], settings.pixel_format)
+    bits, levels = stored_bits(frame.format), values
+    if settings.depth_scale:
+        levels = _depth_codes(values if values.dtype.kind == "f" else values / 1000, settings.depth_scale)
+    if levels.max() >> bits:
+        raise RldsModError(
+            f"A mod gave a camera the value {levels.max()}, which its video of {bits} bits cannot hold. "
+            "Add --video=none to store images."
+        )
+    dtype = "u1" if bits <= 8 else ">u2" if frame.format.is_big_endian else "<u2"
+    _rows(frame, 0, dtype)[:, : frame.width] = levels
+    for plane in range(1, len(frame.planes)):
+        _rows(frame, plane, dtype)[:] = 1 << (bits - 1)
+    return frame
+
+
+def _depth_codes(metres: np.ndarray, scale: DepthScale) -> np.ndarray:
+    """As lerobot stores depth, which clips it to the scale's range."""
+    shifted = np.nan_to_num(metres.astype(np.float64)).clip(scale.least, scale.most) + scale.shift
+    ends = np.add([scale.least, scale.most], scale.shift)
+    if scale.is_logarithmic:
+        shifted, ends = np.log(shifted), np.log(ends)
+    return np.rint((shifted - ends[0]) / (ends[1] - ends[0]) * _MAX_DEPTH_CODE).astype(np.uint16)
+
+
+def _watching_colours(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    """Raises where a whole block of a frame has another colour than before, and the same brightness."""
+    before = None
+    for frame in frames:
+        if frame.format.name == "yuv420p" and min(frame.height, frame.width) >= 16:
+            # Four by four samples in each block of 16 by 16 pixels.
+            rows, columns = frame.height // 16, frame.width // 16
+            planes = (_rows(frame, n)[::step, ::step] for n, step in enumerate((4, 2, 2)))
+            samples = np.stack([plane[: 4 * rows, : 4 * columns] for plane in planes]).astype(np.int16)
+            if before is not None:
+                change = np.abs(samples - before).reshape(3, rows, 4, columns, 4).sum((2, 4)) / 16
+                if ((change[0] < _SAME_BRIGHTNESS) & (change[1] + change[2] > _OTHER_COLOUR)).any():
+                    raise _ColourChangesAlone
+            before = samples
+        yield frame

@@ -1,6 +1,8 @@
 import json
+import resource
 import subprocess
 import sys
+import tempfile
 
 import av
 import numpy as np
@@ -10,8 +12,9 @@ import tensorflow as tf
 
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.lerobot import encoding, statistics, video_writing
+from rlds_dataset_mod.formats.lerobot import cameras, encoding, parts, statistics
 from tests.formats.lerobot.frames import number_of, numbered_frame
+from tests.formats.lerobot.recordings import data_of, frames_of, info_of
 from tests.support import (
     F,
     psnr,
@@ -31,10 +34,6 @@ VERSIONS = pytest.mark.parametrize("to", ["lerobot", "lerobot-v2.1"])
 
 def all_files(folder):
     return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-
-def data_of(folder):
-    return pq.read_table(sorted(folder.glob("data/*/*")), partitioning=None).to_pydict()
 
 
 def small_dataset(tmp_path, lengths=(2, 3), step=None, step_features=None, name="robot"):
@@ -115,15 +114,22 @@ def test_quantiles_are_those_of_the_whole_dataset(varied, convert):
     np.testing.assert_allclose(np.ravel(camera["q99"]), frames.max((0, 1, 2)), atol=1e-6)
     episodes = pq.read_table(exported / "meta/episodes/chunk-000/file-000.parquet").to_pydict()
     assert episodes["stats/action/max"] == [[n, n, 1] for n in range(5)]
+    for key in ("index", "task_index", "timestamp"):
+        values = np.split(np.array(data[key], float), episodes["dataset_to_index"][:-1])
+        np.testing.assert_allclose(episodes[f"stats/{key}/std"], [[own.std()] for own in values])
+        np.testing.assert_allclose(episodes[f"stats/{key}/q90"], [[np.quantile(own, 0.9)] for own in values])
 
 
 def test_past_the_limit_quantiles_come_from_an_even_sample(monkeypatch):
     monkeypatch.setattr(statistics, "MAX_KEPT_ROWS", 4000)
     values = np.sort(np.random.default_rng(0).random((100_000, 1)), 0)
-    totals = statistics.DatasetStatistics((1,), len(values))
-    for rows in np.array_split(values, 777):
-        totals.add(statistics.summarise(rows, "v3.0"), rows, len(rows))
-    result = totals.as_json()
+    pieces = []
+    for places in np.array_split(range(len(values)), 777):
+        rows, frames = values[places], range(places[0], places[-1] + 1)
+        pieces.append(statistics.Totals.of(statistics.summarise(rows, "v3.0", 1), rows, frames, len(values)))
+    totals = statistics.Totals.joined(pieces)
+    assert len(totals.sample) == 4000
+    result = statistics.as_json(totals.summary(), (1,), "v3.0")
     assert result["max"] == [values.max()] and result["std"] == pytest.approx([values.std()])
     for percent in (1, 50, 99):
         assert result[f"q{percent:02}"] == pytest.approx([percent / 100], abs=0.002)
@@ -131,7 +137,7 @@ def test_past_the_limit_quantiles_come_from_an_even_sample(monkeypatch):
 
 def test_a_video_file_ends_before_its_times_grow_too_large(tmp_path, convert, monkeypatch):
     monkeypatch.setattr("rlds_dataset_mod.engine.plan._MIN_TASKS", 1)
-    monkeypatch.setattr(video_writing, "MAX_FILE_SECONDS", 1)
+    monkeypatch.setattr(parts, "MAX_FILE_SECONDS", 1)
     exported = convert(small_dataset(tmp_path, [2, 3, 4, 7, 1]), "lerobot", fps=5)
     videos = []
     for file in sorted(exported.glob("videos/*/*/*.mp4")):
@@ -146,9 +152,9 @@ def test_a_video_file_ends_before_its_times_grow_too_large(tmp_path, convert, mo
 
 
 def test_a_video_has_the_stored_jpeg_as_its_source_and_not_a_rougher_decoding(robot, convert, monkeypatch):
-    given, encode = [], encoding.encode_video
+    given, encode = [], cameras.encode_video
     monkeypatch.setattr(
-        encoding, "encode_video", lambda frames, *rest: encode((given.append(f) or f for f in frames), *rest)
+        cameras, "encode_video", lambda frames, *rest: given.extend(frames()) or encode(frames, *rest)
     )
     convert(
         robot, "lerobot", fps=5, splits="train", max_episodes=1, mods="drop_features('observation/image')"
@@ -264,7 +270,6 @@ def test_a_wrongly_declared_size_gives_way_to_the_stored_one(tmp_path, convert):
         ({"to": "lerobot", "fps": 5, "bgr_jpeg": True}, "only to HDF5"),
         ({"to": "parquet"}, "lerobot-v2.1"),
         ({"video": "av1"}, "--video applies only"),
-        ({"fps": 5}, "--fps applies only"),
         ({"instruction": "wave"}, "--instruction applies only"),
     ],
 )
@@ -274,14 +279,10 @@ def test_flags_that_do_not_fit_are_refused(robot, tmp_path, options, message):
     assert not (tmp_path / "out").exists()
 
 
-def test_subsampling_does_not_keep_the_old_rate(tmp_path, convert):
-    with pytest.raises(RldsModError, match="Give the new one with --fps"):
-        convert(small_dataset(tmp_path, name="droid"), "lerobot", mods="subsample_steps(2)")
-
-
 def test_no_framework_is_imported_and_a_missing_library_names_the_extra(robot, tmp_path):
     code = f"""
 import sys
+import tempfile
 from rlds_dataset_mod import convert_dataset
 options = dict(n_workers=1, max_episodes=1, quiet=True)
 out = convert_dataset({str(robot)!r}, "a", "lerobot", fps=5, **options).path
@@ -307,12 +308,63 @@ def test_tasks_that_were_set_after_the_export_come_back(tmp_path, convert, of_ep
     assert pq.read_table(convert(exported, "lerobot") / "meta/tasks.parquet")["task"].to_pylist() == ["wave"]
 
 
-def test_subsampling_in_an_earlier_run_does_not_keep_the_old_rate(tmp_path, convert):
+def test_the_rate_follows_subsampling_and_a_guessed_one_is_warned_of(tmp_path, convert):
     thinned = convert(small_dataset(tmp_path, name="droid"), mods="subsample_steps(2)")
-    for source in (thinned, convert(thinned, mods="drop_features('camera')")):
-        with pytest.raises(RldsModError, match="Give the new one with --fps"):
-            convert(source, "lerobot")
-    back = convert(convert(thinned, "lerobot", fps=7.5))
-    assert read_json(convert(back, "lerobot-v2.1") / "meta/info.json")["fps"] == 7.5
-    with pytest.raises(RldsModError, match="Give the new one with --fps"):
-        convert(convert(back, mods="subsample_steps(2)"), "lerobot")
+    summary = convert_dataset(thinned, tmp_path / "guessed", "lerobot", n_workers=1)
+    assert any("7.5, which is assumed" in warning for warning in summary.warnings)
+    back = convert(tmp_path / "guessed/droid", mods="subsample_steps(3)")
+    assert info_of(convert(back, "lerobot-v2.1"))["fps"] == 2.5
+
+
+def test_the_robot_the_names_and_the_roles_reach_the_export(tmp_path, convert):
+    picture = F.Image(shape=(32, 32, 3), encoding_format="png")
+    features = rlds_features(dict.fromkeys(("semantic", "paint", "camera"), picture), {"goal": F.Text()})
+    observation = dict.fromkeys(("semantic", "paint", "camera"), numbered_frame(1))
+    episode = rlds_episode(0, [observation], lambda t: {"goal": "wave"})
+    source = write_dataset(tmp_path / "data", features, {"train": [episode]})
+    meaning = {"robot": "arm", "names": ["action=x:y:z"], "roles": ["paint=mask", "goal=instruction"]}
+    exported = convert(convert(source, fps=8, **meaning), "lerobot-v2.1")
+    info = info_of(exported)
+    assert (info["fps"], info["robot_type"], info["features"]["action"]["names"]) == (8, "arm", [*"xyz"])
+    kinds = {key: info["features"][f"observation.images.{key}"]["dtype"] for key in observation}
+    assert kinds == {"semantic": "image", "paint": "image", "camera": "video"}
+    assert read_json(exported / "meta/tasks.jsonl")["task"] == "wave"
+
+
+def test_gr00t_finds_statistics_for_every_column_of_floats(varied, convert):
+    exported = convert(varied, "lerobot-v2.1", fps=5)
+    stats, data = read_json(exported / "meta/stats.json"), data_of(exported)
+    floats = [key for key, feature in info_of(exported)["features"].items() if "float" in feature["dtype"]]
+    assert {"observation.pose", "observation.image_time", "timestamp"} < set(floats) <= set(stats)
+    for key, entry in stats.items():
+        # It takes a slice of every entry, which a `count` would not survive.
+        assert {"min", "max", "mean", "std", "q01", "q99"} <= entry.keys() and "count" not in entry
+        np.testing.assert_allclose(
+            np.squeeze(entry["q99"]), np.quantile(np.array(data[key], float), 0.99, 0).squeeze()
+        )
+
+
+def test_av1_keeps_a_change_of_colour_at_the_same_brightness(tmp_path, convert):
+    colours = [(193, 94, 120), (95, 150, 94)] * 2
+    features = rlds_features({"top": F.Image(shape=(64, 64, 3), encoding_format="png")})
+    episode = rlds_episode(0, [{"top": np.full((64, 64, 3), colour, np.uint8)} for colour in colours])
+    exported = convert(write_dataset(tmp_path, features, {"train": [episode]}), "lerobot", fps=5, video="av1")
+    np.testing.assert_allclose(np.mean(frames_of(exported), (1, 2)), colours, atol=5)
+
+
+def test_a_lack_of_room_for_a_video_names_the_temporary_folder(tmp_path, convert, monkeypatch):
+    source, limits = small_dataset(tmp_path, [40]), resource.getrlimit(resource.RLIMIT_FSIZE)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    add = parts._VideoParts.add
+
+    def add_without_room(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        return add(*arguments)
+
+    monkeypatch.setattr(parts._VideoParts, "add", add_without_room)
+    try:
+        with pytest.raises(RldsModError, match=f"temporary file in {tmp_path}: .* set TMPDIR"):
+            convert(source, "lerobot", fps=5, quiet=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.glob("*.mp4"))
