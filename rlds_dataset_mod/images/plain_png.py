@@ -51,7 +51,8 @@ def plain_png_pixels(data: bytes | memoryview, shape: tuple[int, int, int], bits
         return None
     stored = np.dtype(f">u{bits // 8}")
     strides = (plane.line_size, channels * stored.itemsize, stored.itemsize)
-    return np.ascontiguousarray(np.ndarray(shape, stored, plane, strides=strides), stored.newbyteorder("="))
+    pixels: np.ndarray = np.ndarray(shape, stored, plane, strides=strides)  # type: ignore[arg-type]
+    return np.ascontiguousarray(pixels, stored.newbyteorder("="))
 
 
 def _image_data(chunks: memoryview) -> bytes | None:

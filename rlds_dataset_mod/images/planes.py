@@ -135,7 +135,7 @@ def _scaler(old_size: Size, old_format: str, size: Size, new_format: str) -> Cal
 
 def _views(frame: av.VideoFrame) -> list[np.ndarray]:
     return [
-        np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
+        np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
         for plane in frame.planes
     ]
 

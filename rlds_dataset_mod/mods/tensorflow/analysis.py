@@ -84,7 +84,9 @@ def analyse(mod: DatasetMod, schema: Schema, output: Schema, follows_first_relea
         because = f"its mod_dataset {doubt} (if each episode is independent, set SEQUENTIAL = False)"
     if doubt and not because:
         seed = None  # The mod starts afresh for each episode, so all would get the same numbers.
-    keeps_steps = bool(trace and not _obstacle(trace, doubt) and trace.graph.keeps_steps)
+    # Steps that are a Sequence are tensors, which any operation may rearrange.
+    has_datasets = all(leaf.levels[0].is_dataset for leaf in schema.leaves.values() if leaf.per_step)
+    keeps_steps = bool(trace and has_datasets and not _obstacle(trace, doubt) and trace.graph.keeps_steps)
     plan = DatasetModPlan(because, may_keep_state=bool(doubt), random_seed=seed, keeps_steps=keeps_steps)
 
     if because and trace and trace.graph.calls_python:

@@ -78,9 +78,30 @@ class EpisodeRunner:
             raise FeatureMismatch(
                 "mod_dataset gave episodes without reading this one. Set SEQUENTIAL = True."
             )
+        source_steps = [self._source_steps(result, episode, numbers) for result in results]
         if len(results) == 1 and self._text_outputs:
-            return [self._merged(results[0], episode, numbers)]
-        return [_resolved(result, self._output, numbers.cell, episode.identify) for result in results]
+            results = [self._merged(results[0], episode, numbers)]
+        else:
+            results = [_resolved(result, self._output, numbers.cell, episode.identify) for result in results]
+        for result, steps in zip(results, source_steps, strict=True):
+            result.source_steps = steps
+        return results
+
+    def _source_steps(self, result: Episode, episode: Episode, numbers: Numbers) -> np.ndarray | None:
+        """Known if the mod only maps steps, or if the values that it passed along agree on their steps."""
+        if self._plan.keeps_steps and result.num_steps == episode.num_steps:
+            return episode.source_steps
+        leaves = (self._output.leaves[key] for key in self._text_outputs)
+        claims = {
+            tuple(map(numbers.step, _texts(result, leaf)))
+            for leaf in leaves
+            if leaf.per_step and len(leaf.levels) == 1
+        }
+        claims = {claim for claim in claims if None not in claim}
+        if len(claims) != 1:
+            return _unknown_steps(result)
+        steps = np.array(claims.pop(), np.int64)
+        return steps if episode.source_steps is None else episode.source_steps[steps]
 
     def _read(self, element: Element, episode: Episode, originals: Originals, numbers: Numbers) -> Episode:
         restore = _restorer([originals])
@@ -182,6 +203,10 @@ def _restorer(candidates: Sequence[Originals]) -> Substitute:
     return restore
 
 
+def _unknown_steps(episode: Episode) -> np.ndarray:
+    return np.full(episode.num_steps, -1)
+
+
 def _texts(result: Episode, leaf: Leaf) -> list[bytes]:
     return list(result.column(result.schema.leaves[leaf.key]).flat_values())
 
@@ -215,6 +240,7 @@ def _unpacked(result: Episode, schema: Schema) -> Episode:
         return cell
 
     episode = _resolved(result, schema, cell_of, None)
+    episode.source_steps = _unknown_steps(episode)
     if len(identities) == 1:
         episode.identify = lambda: next(iter(identities))
     return episode

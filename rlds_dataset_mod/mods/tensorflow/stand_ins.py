@@ -58,12 +58,20 @@ class Numbers:
         is_same_feature = self._episode.schema.leaves.get(leaf.key) == leaf and leaf.key in self._ranges
         return is_same_feature and list(map(int, texts)) == list(self._ranges[leaf.key])
 
+    def step(self, text: bytes) -> int | None:
+        """The position in the episode of the step that this number's value belongs to."""
+        key, numbers = self._range_of(int(text))
+        return int(text) - numbers.start if self._episode.schema.leaves[key].per_step else None
+
+    def _range_of(self, number: int) -> tuple[str, range]:
+        return next(item for item in self._ranges.items() if number in item[1])
+
     def cell_of_value(self, value: np.ndarray) -> Cell:
         return self.cell(int(np.frombuffer(value.reshape(-1)[:_NUMBER_BYTES].tobytes(), np.int64, 1)[0]))
 
     def cell(self, text: bytes | int) -> Cell:
         number = int(text)
-        key, numbers = next(item for item in self._ranges.items() if number in item[1])
+        key, numbers = self._range_of(number)
         if key not in self._cells:
             self._cells[key] = self._episode.column(self._episode.schema.leaves[key]).cells()
         if len(self._cells[key]) != len(numbers):

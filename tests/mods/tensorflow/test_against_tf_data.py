@@ -13,7 +13,7 @@ from PIL import Image
 from rlds_dataset_mod import DataError, modify_dataset
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.mod_functions import FilterSuccess
-from rlds_dataset_mod.mods import EpisodeFilter
+from rlds_dataset_mod.mods import EpisodeFilter, EpisodeMod
 from rlds_dataset_mod.mods.tensorflow.reversal import reversing_quickly
 from tests.support import (
     F,
@@ -103,6 +103,10 @@ def rank_kept_by_python(action, observation):
 def goal_on_every_step(episode):
     steps = episode["steps"].map(lambda s: {**s, "observation": {**s["observation"], "b": episode["goal"]}})
     return {**episode, "steps": steps}
+
+
+def with_the_next_frame(step, following):
+    return {**step, "observation": {**step["observation"], "b": following["observation"]["a"]}}
 
 
 def minus_the_mean_id(ds):
@@ -310,6 +314,29 @@ def test_episodes_keep_their_ids(source, modify, capsys, name):
     lines = capsys.readouterr().out.splitlines()
     before, after = ({line[1:] for line in lines if line[0] == mark} for mark in "<>")
     assert len({line.split()[-1] for line in after}) >= 4 and after <= before
+
+
+def flipping_all(observation, _):
+    return {key: value[::-1] for key, value in observation.items()}
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (on_steps(lambda steps: steps.filter(lambda s: s["action"][1] != 2)), "[1 3]"),
+        (lambda ds: on_steps(lambda steps: steps.skip(1))(ds.map(goal_on_every_step)), "[2 3]"),
+        (on_observation(flipping_all), "[1 2 3]"),
+        (lambda ds: on_steps(lambda s: s.shuffle(3))(on_observation(flipping_all)(ds)), "[-1 -1 -1]"),
+        (on_steps(lambda s: tf.data.Dataset.zip((s, s.skip(1))).map(with_the_next_frame)), "[-1 -1]"),
+    ],
+)
+def test_steps_are_traced_to_the_source_or_said_to_be_unknown(source, modify, capsys, function, expected):
+    class Note(EpisodeMod):
+        def edit(self, episode):
+            print(episode.index, episode.source_steps)
+
+    modify(source, ["trim_steps(first=1)", as_mod(function), Note], max_episodes=2)
+    assert f"1 {expected}" in capsys.readouterr().out.splitlines()
 
 
 def test_the_global_seed_gives_the_order_of_tf_data(blind, modify):
