@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
 from benchmarks.measure import Command
-from benchmarks.workloads import DATASET, MIRROR, Workload
+from benchmarks.workloads import DATASET, MIRROR, OWN_RESIZE, Workload
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-OURS, EARLIER, ORIGINAL, STOCK, FLOOR = CONTENDERS = ("ours", "earlier", "original", "stock", "floor")
+OURS, ORIGINAL, STOCK, FLOOR = CONTENDERS = ("ours", "original", "stock", "floor")
 
-_MIRROR_MOD = Path(__file__).with_name("mirror_mod.py")
+# From a workload, its data_dir, a target_dir and a number of workers.
+Converter = Callable[[Workload, Path, Path, int], Command]
+
+PLUGINS = {
+    MIRROR: REPOSITORY / "benchmarks/mirror_mod.py",
+    OWN_RESIZE: REPOSITORY / "benchmarks/resize_mod.py",
+}
 _TENSORFLOW_ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "NO_GCE_CHECK": "true"}
 # The original has no --plugin. Its workers are forked, so they inherit what is registered here.
 _RUN_WITH_PLUGIN = (
@@ -30,25 +38,19 @@ def rlds_mod(*words: str | Path) -> Command:
 
 
 def ours(workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:
-    plugin = [f"--plugin={_MIRROR_MOD}"] if MIRROR in workload.mods else []
-    return rlds_mod("modify", *_flags(workload, data_dir, target_dir, workers), *plugin)
+    plugins = [f"--plugin={PLUGINS[mod]}" for mod in workload.mods if mod in PLUGINS]
+    return rlds_mod("modify", *_flags(workload, data_dir, target_dir, workers), *plugins)
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """Another commit of this project, in this environment."""
+@functools.cache  # So that a benchmark sees one converter, and warms it up once.
+def in_checkout(checkout: Path, converter: Converter) -> Converter:
+    """`converter` with the code of that commit of this project, in this environment."""
 
-    checkout: Path
+    def command(workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:
+        plain = converter(workload, data_dir, target_dir, workers)
+        return replace(plain, folder=checkout, environment={**plain.environment, "PYTHONPATH": str(checkout)})
 
-    def __call__(self, workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:
-        words = ours(workload, data_dir, target_dir, workers).words
-        return Command(words, self.checkout, _TENSORFLOW_ON_THE_CPU | {"PYTHONPATH": str(self.checkout)})
-
-    def objection(self) -> str | None:
-        # Without the package there, the installed one would be timed against itself.
-        if not (self.checkout / "rlds_dataset_mod" / "__main__.py").is_file():
-            return f"{self.checkout} is not a checkout of this project."
-        return None
+    return command
 
 
 def stock(workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:
@@ -66,11 +68,8 @@ class Original:
     dlimp: Path
 
     def __call__(self, workload: Workload, data_dir: Path, target_dir: Path, workers: int) -> Command:
-        script = (
-            ["-c", _RUN_WITH_PLUGIN, str(_MIRROR_MOD)]
-            if MIRROR in workload.mods
-            else ["modify_rlds_dataset.py"]
-        )
+        plugins = [str(PLUGINS[mod]) for mod in workload.mods if mod in PLUGINS]
+        script = ["-c", _RUN_WITH_PLUGIN, *plugins] if plugins else ["modify_rlds_dataset.py"]
         return self.command(*script, *_flags(workload, data_dir, target_dir, workers))
 
     def command(self, *words: str) -> Command:

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 
-from benchmarks.contenders import CONTENDERS, EARLIER, FLOOR, ORIGINAL, OURS, STOCK
+from benchmarks.contenders import CONTENDERS, FLOOR, ORIGINAL, OURS, STOCK
 from benchmarks.markdown import ABSENT, megabytes, ratio, seconds, table
 from benchmarks.trials import Trial
 from benchmarks.workloads import HEADLINE, MIX_GIB
@@ -40,9 +40,7 @@ def _cpu_time(trials: Mapping[str, Trial], contender: str) -> float | None:
 
 
 def _speeds(workloads: Results, start_ups: Mapping[str, Trial]) -> str:
-    rivals = [
-        rival for rival in (EARLIER, ORIGINAL, STOCK) if any(rival in trials for trials in workloads.values())
-    ]
+    rivals = [rival for rival in (ORIGINAL, STOCK) if any(rival in trials for trials in workloads.values())]
     header = ["Workload", "Data", "Mods", "Ours", "Our CPU time"]
     header += [f"{rival.title()} / ours{unit}" for rival in rivals for unit in ("", ", CPU")]
     header.append("Ours / (floor + start-up)")
@@ -74,12 +72,11 @@ def _speeds(workloads: Results, start_ups: Mapping[str, Trial]) -> str:
 
 def _outputs(workloads: Results) -> str:
     rows = [
-        [name, rival, *_against(trials.get(OURS), trials[rival])]
-        for rival in (EARLIER, ORIGINAL)
+        [name, *_against(trials.get(OURS), trials[ORIGINAL])]
         for name, trials in workloads.items()
-        if rival in trials
+        if ORIGINAL in trials
     ]
-    header = ["Workload", "Against", "Memory, ours / theirs", "Size, ours / theirs", "PSNR, ours - theirs"]
+    header = ["Workload", "Memory, ours / the original's", "Size, ours / its", "PSNR, ours - its"]
     return table(header, rows) if rows else ""
 
 

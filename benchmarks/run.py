@@ -1,4 +1,4 @@
-"""Times rlds-mod beside an earlier commit, the original, stock TFDS and the floor, as Markdown tables."""
+"""Times rlds-mod beside the original, stock TFDS and the floor, as Markdown tables."""
 
 from __future__ import annotations
 
@@ -6,26 +6,17 @@ import argparse
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import contenders, workloads
-from benchmarks.contenders import (
-    CONTENDERS,
-    EARLIER,
-    FLOOR,
-    ORIGINAL,
-    OURS,
-    REPOSITORY,
-    STOCK,
-    Earlier,
-    Original,
-)
+from benchmarks.arguments import absolute_path, some_of
+from benchmarks.contenders import CONTENDERS, FLOOR, ORIGINAL, OURS, REPOSITORY, STOCK, Converter, Original
 from benchmarks.markdown import machine
 from benchmarks.measure import Command, cache_bytecode
 from benchmarks.report import CHECKS, FEW, HELP, MANY, ONE_WORKER, START_UP, TEN_TIMES, report
 from benchmarks.sources import build_missing
-from benchmarks.trials import Bench, Converter, Trial
+from benchmarks.trials import Bench, Trial
 from benchmarks.workloads import GROUPS, WORKLOADS, Workload, growth_pair
 from rlds_dataset_mod.errors import listed
 
@@ -54,8 +45,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _plan(arguments: argparse.Namespace) -> dict[str, dict[str, Trial]]:
     converters: dict[str, Converter | None] = {OURS: contenders.ours, STOCK: contenders.stock, FLOOR: None}
-    if arguments.earlier:
-        converters[EARLIER] = Earlier(arguments.earlier)
     if arguments.original:
         converters[ORIGINAL] = Original(arguments.original, arguments.original_python, arguments.dlimp)
     plan: dict[str, dict[str, Trial]] = {}
@@ -82,10 +71,9 @@ def _plan(arguments: argparse.Namespace) -> dict[str, dict[str, Trial]]:
             )
     if START_UP in arguments.checks:
         add(START_UP, OURS, workloads.START_UP, repeats=_QUICK_REPEATS)
-        for rival in (EARLIER, ORIGINAL, STOCK):
+        for rival in (ORIGINAL, STOCK):
             if rival in arguments.contenders:
-                repeats = _QUICK_REPEATS if rival == EARLIER else arguments.slow_repeats
-                add(START_UP, rival, workloads.START_UP, converters[rival], repeats=repeats)
+                add(START_UP, rival, workloads.START_UP, converters[rival], repeats=arguments.slow_repeats)
     if HELP in arguments.checks:
         # absl exits with status 1 after printing help.
         script = Command([sys.executable, "modify_rlds_dataset.py", "--help"], REPOSITORY, statuses=(0, 1))
@@ -108,25 +96,34 @@ def _always(command: Command) -> Converter:
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     add = parser.add_argument
-    add("--work_dir", type=_path, required=True, help="Outside the project; keeps the built workloads.")
+    add(
+        "--work_dir",
+        type=absolute_path,
+        required=True,
+        help="Outside the project; keeps the built workloads.",
+    )
     add(
         "--workloads",
-        type=_some_of(WORKLOADS, GROUPS),
+        type=some_of(WORKLOADS, GROUPS),
         default=list(WORKLOADS),
         help=f"Some of {listed(WORKLOADS)}; the groups {listed(GROUPS)}; or none.",
     )
-    add("--checks", type=_some_of(CHECKS), default=list(CHECKS), help=f"Some of {listed(CHECKS)}; or none.")
-    add("--contenders", type=_some_of(CONTENDERS), help=f"Some of {listed(CONTENDERS)}.")
+    add("--checks", type=some_of(CHECKS), default=list(CHECKS), help=f"Some of {listed(CHECKS)}; or none.")
+    add("--contenders", type=some_of(CONTENDERS), help=f"Some of {listed(CONTENDERS)}.")
     add("--repeats", type=int, default=3, help="Runs of each contender, whose median counts. Default: 3.")
     add("--slow_repeats", type=int, help="Runs of the original and of stock TFDS. Default: --repeats.")
     add("--scale", type=float, default=1.0, help="Multiplies each workload's size; 0.05 is a quick trial.")
     add("--workers", type=int, default=2, help="Workers, and cores for everyone. Default: 2.")
     add("--timeout", type=float, default=900, help="Seconds after which a run counts as failed.")
     add("--build_only", action="store_true", help="Build the workloads and stop.")
-    add("--earlier", type=_path, metavar="CHECKOUT", help="A checkout of another commit of this project.")
-    add("--original", type=_path, metavar="CHECKOUT", help="A checkout of kpertsch/rlds_dataset_mod.")
-    add("--original_python", type=_path, metavar="PYTHON", help="The interpreter that runs it.")
-    add("--dlimp", type=_path, metavar="CHECKOUT", help="A checkout of kvablack/dlimp, which it imports.")
+    add("--original", type=absolute_path, metavar="CHECKOUT", help="A checkout of kpertsch/rlds_dataset_mod.")
+    add("--original_python", type=absolute_path, metavar="PYTHON", help="The interpreter that runs it.")
+    add(
+        "--dlimp",
+        type=absolute_path,
+        metavar="CHECKOUT",
+        help="A checkout of kvablack/dlimp, which it imports.",
+    )
     arguments = parser.parse_args(argv)
 
     for flag in ("repeats", "slow_repeats", "scale", "workers", "timeout"):
@@ -137,12 +134,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--work_dir will hold gigabytes; put it outside the project.")
     paths = (arguments.original, arguments.original_python, arguments.dlimp)
     if arguments.contenders is None:
-        is_given = {ORIGINAL: any(paths), EARLIER: arguments.earlier}
-        arguments.contenders = [name for name in CONTENDERS if is_given.get(name, True)]
-    if EARLIER in arguments.contenders and not arguments.earlier:
-        parser.error("The earlier commit needs --earlier.")
-    if arguments.earlier and (objection := Earlier(arguments.earlier).objection()):
-        parser.error(objection)
+        arguments.contenders = [name for name in CONTENDERS if name != ORIGINAL or any(paths)]
     if (any(paths) or ORIGINAL in arguments.contenders) and not all(paths):
         parser.error("The original needs all of --original, --original_python and --dlimp.")
     if ORIGINAL in arguments.contenders and (objection := Original(*paths).objection()):
@@ -150,24 +142,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if not (arguments.checks or (arguments.workloads and arguments.contenders)):
         parser.error("Nothing is left to run.")
     return arguments
-
-
-def _path(text: str) -> Path:
-    # Not resolved: a virtual environment's interpreter is a link that must not be followed.
-    return Path(os.path.abspath(os.path.expanduser(text)))
-
-
-def _some_of(
-    known: Collection[str], groups: Mapping[str, Sequence[str]] | None = None
-) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        expanded = (name for word in text.split(",") for name in (groups or {}).get(word, [word]))
-        names = [] if text == "none" else list(dict.fromkeys(expanded))
-        if unknown := [name for name in names if name not in known]:
-            raise argparse.ArgumentTypeError(f"{listed(unknown)} is not among {listed(known)}")
-        return names
-
-    return parse
 
 
 if __name__ == "__main__":

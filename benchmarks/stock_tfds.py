@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
-from benchmarks.workloads import DATASET, FILTER, MIRROR, MIRRORED_KEY, RESIZE, RESIZED, VERSION
+from benchmarks.workloads import DATASET, FILTER, MIRROR, MIRRORED_KEY, OWN_RESIZE, RESIZE, RESIZED, VERSION
 
 
 def resized(key: str, value: Any) -> Any:
@@ -53,7 +53,7 @@ def main(mods: str, data_dir: str, target_dir: str) -> None:
     episodes, features = builder.as_dataset(split="train"), builder.info.features
     if FILTER in mods.split(","):
         episodes = episodes.filter(lambda episode: episode["success"])
-    if RESIZE in mods.split(","):
+    if {RESIZE, OWN_RESIZE} & set(mods.split(",")):
         episodes, features = _map_observations(episodes, resized), _resized_features(features)
     if MIRROR in mods.split(","):
         episodes = _map_observations(episodes, mirrored)

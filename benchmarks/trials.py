@@ -7,18 +7,16 @@ import os
 import shutil
 import statistics
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmarks.contenders import PLUGINS, Converter
 from benchmarks.floor import floor_seconds
-from benchmarks.measure import Command, Measurement, RunFailed, measure
+from benchmarks.measure import Measurement, RunFailed, measure
 from benchmarks.sources import data_dir_of, shards_in
 from benchmarks.workloads import MIRROR, RESIZE, START_UP, Workload
-
-# From a workload, its data_dir, a target_dir and a number of workers.
-Converter = Callable[[Workload, Path, Path, int], Command]
 
 
 @dataclass
@@ -61,7 +59,7 @@ class Bench:
 
     def warm_up(self, trials: Sequence[Trial]) -> None:
         """Runs each converter once, untimed, so that no figure includes compiling its code."""
-        with_own_mod = {trial.converter for trial in trials if MIRROR in trial.workload.mods}
+        with_own_mod = {trial.converter for trial in trials if PLUGINS.keys() & trial.workload.mods}
         for converter, trial in {trial.converter: trial for trial in trials if trial.converter}.items():
             workload = Workload(START_UP.data, (RESIZE, MIRROR)) if converter in with_own_mod else START_UP
             with suppress(RunFailed):  # The timed runs report it.

@@ -10,6 +10,7 @@ DATASET, VERSION = "bench", "1.0.0"
 MIRRORED_KEY = "image_0"  # As in mirror_mod.py, which the original loads without this package.
 RESIZED = (256, 256)
 RESIZE, FILTER, MIRROR = "resize_and_jpeg_encode", "filter_success", "mirror"
+OWN_RESIZE = "own_resize"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Workload:
 
     @property
     def output_size(self) -> tuple[int, int]:
-        return RESIZED if RESIZE in self.mods else self.data.size
+        return RESIZED if {RESIZE, OWN_RESIZE} & set(self.mods) else self.data.size
 
     @property
     def changes_pixels(self) -> bool:
@@ -79,8 +80,8 @@ WORKLOADS = {
     "filter": Workload(_LARGE_JPEG, (FILTER,)),
     "depth": Workload(Data(32, 25, (480, 640), cameras=2, depth="image")),
     "already_256": Workload(_TWO_SMALL_JPEGS),
-    "mod_dataset": Workload(Data(64, 30, RESIZED), (MIRROR,)),
     "mod_dataset_long": Workload(_TWO_SMALL_JPEGS, (MIRROR,)),
+    "mod_dataset_resize": Workload(Data(48, 30, (480, 640)), (OWN_RESIZE,)),
     "raw_depth": Workload(Data(16, 20, RESIZED, cameras=4, depth="tensors")),
     "small_png": Workload(Data(96, 30, (128, 128), "png", cameras=2)),
     # The original sets up a new tf.data pipeline for each batch of episodes; small batches would be unfair.

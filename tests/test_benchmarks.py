@@ -10,7 +10,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks 
 
 def test_the_harness_reports_on_a_tiny_workload(tmp_path):
     flags = ["--workloads=jpeg_filter,filter", "--checks=none", "--scale=0.01"]
-    flags += ["--contenders=ours,earlier,floor", f"--earlier={REPOSITORY}"]
+    flags += ["--contenders=ours,floor"]
     command = [sys.executable, "-m", "benchmarks.run", f"--work_dir={tmp_path}", "--repeats=1", *flags]
     run = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
@@ -18,10 +18,34 @@ def test_the_harness_reports_on_a_tiny_workload(tmp_path):
     rows = {tuple(cells[:2]): cells[2:] for cells in (line[2:-2].split(" | ") for line in lines)}
     assert 30 < float(rows["jpeg_filter", "ours"][-1].removesuffix(" dB")) < 50
     assert rows["filter", "ours"][-1] == "exact"
-    assert rows["jpeg_filter", "earlier"][-2:] == rows["jpeg_filter", "ours"][-2:]
     assert float(rows["filter", "ours"][1].removesuffix(" s")) > 0, "CPU time"
     assert {("jpeg_filter", "floor"), ("filter", "floor")} <= rows.keys()
     assert {path.name for path in tmp_path.iterdir()} == {"sources", "logs", "bytecode"}
+
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.compare",
+        f"--work_dir={tmp_path}",
+        f"--earlier={REPOSITORY}",
+    ]
+    command += ["--workloads=filter", "--scale=0.01", "--repeats=1"]
+    run = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=600)
+    assert run.returncode == 0 and run.stdout.endswith("x | equal |\n"), run.stderr
+
+
+@pytest.mark.parametrize(
+    ("shards", "verdict"),
+    [([b"ab", b"c"], "equal"), ([b"a", b"bc"], "cut elsewhere"), ([b"ab", b"d"], "DIFFERENT")],
+)
+def test_shards_are_compared_by_their_bytes(tmp_path, shards, verdict):
+    from benchmarks.compare import compare_shards
+
+    for name, contents in (("ours", [b"ab", b"c"]), ("other", shards)):
+        (tmp_path / name).mkdir()
+        for number, content in enumerate(contents):
+            (tmp_path / name / f"a.tfrecord-{number}").write_bytes(content)
+    assert compare_shards(tmp_path / "ours", tmp_path / "other").endswith(verdict)
 
 
 def test_an_output_that_lacks_episodes_gets_no_score(tmp_path):
