@@ -43,7 +43,7 @@ class Episode(Mapping[str, Any]):
         self.store = store or LazyColumns({})
         self.identify = identify  # Called only when asked, since it may read a side file.
         self.is_changed = False
-        # For each step, the source's step that it was, or -1 if unknown. None while they are the source's own.
+        # For each step, the source's step that it was, or -1 if unknown. None while none has been dropped.
         self.source_steps: np.ndarray | None = None
         # Columns that the store does not hold, or no longer holds as they are. A callable makes one.
         self._columns: dict[str, Column | Callable[[], Column]] = {}

@@ -138,7 +138,10 @@ class Decider:
         verdicts = {}
         for split, answers in given.items():
             rows, indexes = seen[split].rows, facts[split].indexes
-            if np.shape(answers) != indexes.shape:
+            # Bytes serve a built-in mod that stores its reason for dropping.
+            if np.shape(answers) != indexes.shape or (
+                len(indexes) and np.asarray(answers).dtype not in (bool, np.uint8)
+            ):
                 raise RldsModError(f"decide() must return {len(indexes):,} bools for {split}.")
             verdicts[split] = np.zeros(rows["index"][-1] + 1, np.uint8)
             # A damaged episode goes on to its damage, so that it is listed as skipped and not as dropped.

@@ -102,6 +102,6 @@ class DropDuplicates(FirstPassFilter):
                 f"{counted(int(leaks.sum()), 'episode')} had a copy in another split, so the source leaks "
                 "between its splits. Only the first copy is kept, and one in train comes first."
             )
-        verdicts = np.where(leaks, _COPY_FROM_OTHER_SPLIT, 0)
+        verdicts = np.where(leaks, _COPY_FROM_OTHER_SPLIT, 0).astype(np.uint8)
         verdicts[firsts] = KEEP
         return dict(zip(splits, np.split(verdicts, np.cumsum(sizes)[:-1]), strict=True))
