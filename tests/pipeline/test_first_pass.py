@@ -1,5 +1,6 @@
 """The public bases that look at every episode first, alone and beside merges and sequential mods."""
 
+import inspect
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from rlds_dataset_mod import ModError, RldsModError, merge_datasets
 from rlds_dataset_mod.mod_functions import TfdsModFunction
-from rlds_dataset_mod.mods import EpisodeFilter, FirstPassFilter, FirstPassMod
+from rlds_dataset_mod.mods import EpisodeFilter, FirstPassFilter
 from tests.jobs.tasks import sorted_by_task, write_tasks
 from tests.support import F, ids, read_examples
 
@@ -36,6 +37,12 @@ def first_actions(folder):
     return [example["steps/action"].float_list.value[0] for example in read_examples(folder)]
 
 
+# In a file of its own, so that workers need not import this one, and TensorFlow with it.
+PLUGIN = """
+import numpy as np
+from rlds_dataset_mod.mod_functions import TFDS_MOD_FUNCTIONS
+from rlds_dataset_mod.mods import FirstPassFilter, FirstPassMod
+
 class Centre(FirstPassMod):
     def look(self, episode):
         return episode["action"].mean(axis=0)
@@ -45,6 +52,10 @@ class Centre(FirstPassMod):
 
     def edit(self, episode):
         episode["action"] = episode["action"] - self.decision
+
+{}
+TFDS_MOD_FUNCTIONS.update(centre=Centre, above_the_median=AboveTheMedian)
+"""
 
 
 class AboveTheMedian(FirstPassFilter):
@@ -77,14 +88,15 @@ class FirstSeven(TfdsModFunction):
 @pytest.mark.parametrize("n_workers", [1, 2])
 def test_each_mod_looks_at_what_the_mods_before_it_leave(days, tmp_path, n_workers):
     # 1 to 10 are left, and centred on 5.5. Those further than the median of 2.5 from it are kept.
-    folder = merge(days, tmp_path, ["limit_episodes(10)", Centre, AboveTheMedian], n_workers)
+    (plugin := tmp_path / "plugin.py").write_text(PLUGIN.format(inspect.getsource(AboveTheMedian)))
+    folder = merge(days, tmp_path, "limit_episodes(10), centre, above_the_median", n_workers, plugin=plugin)
     assert ids(folder) == [1, 2, 9, 10]
     assert first_actions(folder) == [-4.5, -3.5, 3.5, 4.5]
 
 
 def test_a_sequential_mod_runs_on_from_one_source_to_the_next(days, tmp_path):
     assert ids(merge(days, tmp_path / "a", [EveryOther])) == [2, 4, 6, 8, 10, 12]
-    assert ids(merge(days, tmp_path / "b", ["filter_success", FirstSeven, "filter_length(min=1)"])) == [
+    assert ids(merge(days, tmp_path / "b", ["filter_success", FirstSeven, "filter_length(min_steps=1)"])) == [
         1,
         3,
         4,
