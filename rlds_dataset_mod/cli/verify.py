@@ -18,7 +18,9 @@ def run(arguments: argparse.Namespace) -> int:
     from rlds_dataset_mod.reports.verify import verify_dataset
 
     console = Console(arguments.quiet)
-    verdict = verify_dataset(dataset_of(arguments), arguments.deep, options_of(arguments).n_workers, console)
+    verdict = verify_dataset(
+        dataset_of(arguments), arguments.data_dir, arguments.deep, options_of(arguments), console
+    )
     if verdict.faults:
         show("\n".join(verdict.faults))
         raise RldsModError(f"{verdict.folder} has {counted(len(verdict.faults), 'fault')}.")

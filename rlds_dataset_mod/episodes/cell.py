@@ -73,10 +73,7 @@ class Cell:
     def encode(self, target: Leaf) -> tuple[Buffer, Shape | None]:
         """The bytes to store under `target`, and the value's shape where `target` stores that too."""
         stored_format = None
-        if isinstance(self.stored, VideoFrame):
-            if self.leaf.encoding == "jpeg" and (planes := self._edited_planes(self.stored, target)):
-                return encode_planes(planes, target.quality or JPEG_QUALITY), None
-        elif not isinstance(self.stored, np.ndarray):
+        if not isinstance(self.stored, np.ndarray | VideoFrame):
             if not self.edits and target == self.leaf:
                 return self.stored, self.shape
             if self.leaf.kind == target.kind == "image":
@@ -84,7 +81,7 @@ class Cell:
                 stored_format = header.format
                 if self._needs_no_encoding(target, header):
                     return self.stored, None
-                if stored_format == "jpeg" and (planes := self._edited_planes(self.stored, target)):
+                if stored_format == "jpeg" and (planes := self._edited_planes(self.stored, header, target)):
                     return encode_planes(planes, target.quality or JPEG_QUALITY), None
         value = self.value()
         if target.kind == "tensor":
@@ -119,23 +116,18 @@ class Cell:
         except DataError as error:
             raise self._located(error) from None
 
-    def _edited_planes(self, stored: Buffer | VideoFrame, target: Leaf) -> Planes | None:
-        """The edited picture, if it can go from a JPEG or a video to a JPEG without becoming RGB."""
+    def _edited_planes(self, stored: Buffer, header: ImageHeader, target: Leaf) -> Planes | None:
+        """The edited picture, if it can go from JPEG to JPEG without becoming RGB."""
         steps = [edit.apply_to_planes for edit in self.edits if edit.apply_to_planes]
-        is_video = isinstance(stored, VideoFrame)
         if not (
             len(steps) == len(self.edits)
             # Between two resizes, RGB clips what the first overshot, which planes would carry on.
-            and sum(edit.prefers_planes for edit in self.edits) in ((0, 1) if is_video else (1,))
-            and target.kind == "image"
+            and sum(edit.prefers_planes for edit in self.edits) == 1
             and (target.encoding == "jpeg" or not target.format_chosen)
-            and (self.leaf.dtype, self.leaf.shape[2]) == (np.uint8, (header := self._header(stored)).channels)
+            and (self.leaf.dtype, self.leaf.shape[2]) == (np.uint8, header.channels)
         ):
             return None
-        try:
-            planes = stored.planes() if isinstance(stored, VideoFrame) else decode_planes(stored, header)
-        except DataError as error:
-            raise self._located(error) from None
+        planes = decode_planes(stored, header)
         for step in steps:
             planes = step(planes) if planes and min(planes.size) >= MIN_SIDE else None
         return planes if planes and min(planes.size) >= MIN_SIDE else None

@@ -7,6 +7,7 @@ written, `make_sink(name, source, schema, options, touched)`. It imports its lib
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from types import ModuleType
 
 from rlds_dataset_mod.episodes.leaf import Json
@@ -18,6 +19,7 @@ from rlds_dataset_mod.formats.sink import Sink, Touched
 from rlds_dataset_mod.formats.source import DatasetName, Source
 from rlds_dataset_mod.formats.tfds.folder import DatasetNotFound, find_dataset
 from rlds_dataset_mod.formats.tfds.sink import TfdsSink
+from rlds_dataset_mod.formats.tfds.source import open_folder
 from rlds_dataset_mod.storage import Location, PathLike
 
 # Each package, and the values of --to that it writes.
@@ -37,9 +39,15 @@ _READ_FLAGS = {
 
 
 def open_source(
-    dataset: PathLike, data_dir: PathLike | None = None, options: FormatOptions | None = None
+    dataset: PathLike,
+    data_dir: PathLike | None = None,
+    options: FormatOptions | None = None,
+    on_fault: Callable[[str], None] | None = None,
 ) -> Source:
-    """`dataset` is a path, or a name in `data_dir`. Its format is told from its files."""
+    """`dataset` is a path, or a name in `data_dir`. Its format is told from its files.
+
+    `on_fault` is told of damaged metadata that the shards can be checked without. Otherwise that raises.
+    """
     options = options or FormatOptions()
     try:
         # Only TFDS has names, configs and versions to resolve.
@@ -50,7 +58,7 @@ def open_source(
                 if package.recognises(location):
                     return package.open_source(location, options)
         raise
-    return _package("tfds").open_source(folder, options)
+    return open_folder(folder, on_fault)
 
 
 def refuse_unused_flags(source: Source, options: FormatOptions) -> None:

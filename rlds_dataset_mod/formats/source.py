@@ -58,6 +58,9 @@ class DatasetName:
 class Shard(ABC):
     """Consecutive episodes of one split that are stored together. Small, since tasks carry it to workers."""
 
+    # Whether the file is just its episodes' contents as records with CRCs, so that reading them checks it.
+    HOLDS_RECORDS: ClassVar[bool] = False
+
     location: Location
     split: str
     episodes: int
@@ -213,6 +216,10 @@ class Source(ABC):
                     f"Its splits are: {listed(self.splits)}."
                 )
         return {name: shards for name, shards in self.splits.items() if name in names}
+
+    def disagreements(self) -> Iterable[str]:
+        """Where its metadata and its provenance list different files."""
+        return ()
 
     def describe_missing(self, missing: list[Shard]) -> str:
         return f"{self.folder} lacks these files:\n  " + listed((s.location for s in missing), 100, "\n  ")

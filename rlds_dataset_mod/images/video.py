@@ -15,7 +15,6 @@ import xxhash
 
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.images.decode import ImageHeader
-from rlds_dataset_mod.images.planes import Planes
 
 if TYPE_CHECKING:
     import av
@@ -38,8 +37,6 @@ packet_checksum = xxhash.xxh3_64_intdigest
 _MAX_DEPTH_CODE = 4095
 # Threads ask for frames nearly in order, and H.264 may give this many at once.
 _KEPT_FRAMES = 16
-_JPEG_MATRICES = (2, 5, 6)  # FFmpeg's numbers for none stated, which it reads as BT.601, and for BT.601.
-_FULL_RANGE = 2
 
 
 class DepthScale(NamedTuple):
@@ -118,7 +115,7 @@ class Clip:
                 self._decoder = None
                 raise
             except av.FFmpegError as error:
-                self._decoder, cause = None, error.strerror
+                self._decoder, cause = None, error.strerror or str(error)
         seconds = float(time * self.stream.time_base)
         raise DataError(f"{self.stream.file} is corrupt near {seconds:.3f} s ({cause})")
 
@@ -179,29 +176,14 @@ class VideoFrame:
         """(height, width, channels). One channel of more than 8 bits holds the stored levels."""
         stream, frame = self.clip.stream, self._decoded()
         if stream.depth_scale:
-            codes = _plane(_converted(frame, "gray12le"), 0, "<u2")
+            codes = _first_plane(_converted(frame, "gray12le"), "<u2")
             return _depths(stream.depth_scale, stream.dtype).take(codes)[..., None]
         if stream.shape[2] == 3:
             return _converted(frame, "rgb24" if stream.dtype == "uint8" else "rgb48le").to_ndarray()
         if stream.dtype == "uint8":
             return _converted(frame, "gray").to_ndarray()[..., None]
-        if stored_bits(frame.format) <= 8:
-            return _plane(frame, 0, "u1").astype(np.uint16)[..., None]
-        return _plane(frame, 0, ">u2" if frame.format.is_big_endian else "<u2").astype(np.uint16)[..., None]
-
-    def planes(self) -> Planes | None:
-        """As a JPEG holds them, if that needs no conversion of colours."""
-        stream = self.clip.stream
-        height, width, channels = stream.shape
-        if channels != 3 or stream.dtype != "uint8" or height % 2 or width % 2:
-            return None
-        frame = self._decoded()
-        if frame.format.name not in ("yuv420p", "yuvj420p") or frame.colorspace not in _JPEG_MATRICES:
-            return None
-        luma, blue, red = (_plane(frame, number, "u1") for number in range(3))
-        if frame.color_range == _FULL_RANGE or frame.format.name == "yuvj420p":
-            return Planes(luma, blue, red)
-        return Planes(_stretched(luma, 235), _stretched(blue, 240), _stretched(red, 240))
+        stored = "u1" if stored_bits(frame.format) <= 8 else ">u2" if frame.format.is_big_endian else "<u2"
+        return _first_plane(frame, stored).astype(np.uint16)[..., None]
 
     def _decoded(self) -> av.VideoFrame:
         stream, frame = self.clip.stream, self.clip.decode(self.time)
@@ -232,20 +214,10 @@ def _new_decoder(stream: VideoStream) -> av.VideoCodecContext:
     return decoder
 
 
-def _plane(frame: av.VideoFrame, number: int, dtype: str) -> np.ndarray:
-    plane: Any = frame.planes[number]
+def _first_plane(frame: av.VideoFrame, dtype: str) -> np.ndarray:
+    plane: Any = frame.planes[0]
     strides = (plane.line_size, np.dtype(dtype).itemsize)
     return np.ndarray((plane.height, plane.width), dtype, plane, strides=strides)
-
-
-def _stretched(plane: np.ndarray, most: int) -> np.ndarray:
-    """From a video's range of 16 to `most` to a JPEG's of 0 to 255."""
-    values = plane.clip(16, most).astype(np.uint16)
-    values -= 16
-    values *= 255
-    values += (most - 16) // 2
-    values //= most - 16
-    return values.astype(np.uint8)
 
 
 def _converted(frame: av.VideoFrame, pixel_format: str) -> av.VideoFrame:

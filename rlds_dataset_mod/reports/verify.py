@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.cores import usable_cores
+from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.target import damaged_files
 from rlds_dataset_mod.engine.workers import run_tasks
 from rlds_dataset_mod.episodes.conformity import schema_faults
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, Checksummer, read_provenance
-from rlds_dataset_mod.formats.registry import open_source
+from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, Checksummer
+from rlds_dataset_mod.formats.registry import open_source, refuse_unused_flags
 from rlds_dataset_mod.formats.source import Shard, Source
-from rlds_dataset_mod.formats.tfds.features_json import read_schema
-from rlds_dataset_mod.formats.tfds.folder import INFO_FILE, DatasetNotFound, find_dataset
-from rlds_dataset_mod.formats.tfds.shards import TfdsShard
-from rlds_dataset_mod.formats.tfds.source import open_folder
 from rlds_dataset_mod.records.framing import write_record
 from rlds_dataset_mod.reports.value_faults import WrongSizes, value_faults
 from rlds_dataset_mod.storage import Location, PathLike
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -59,23 +53,25 @@ class _Findings:
     wrong_sizes: WrongSizes = field(default_factory=WrongSizes)
 
 
-def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console: Console) -> Verification:
-    """Raises only if dataset_info.json, which says what there is to check, cannot be read."""
+def verify_dataset(
+    dataset: PathLike, data_dir: PathLike | None, deep: bool, options: Options, console: Console
+) -> Verification:
+    """Raises only if the file that says what there is to check, such as dataset_info.json, cannot be read."""
     faults: list[str] = []
-    source = _open_despite_faults(dataset, faults)
+    source = open_source(dataset, data_dir, options, faults.append)
+    refuse_unused_flags(source, options)
     shards = [shard for shards in source.splits.values() for shard in shards]
     if missing := [shard for shard in shards if shard.size is None or None in shard.files().values()]:
         faults.append(source.describe_missing(missing))
     recorded = source.provenance["shards"] if source.provenance else {}
-    is_tfds = all(isinstance(shard, TfdsShard) for shard in shards)
-    if source.provenance and is_tfds:
-        faults += _disagreements(source.folder, shards, recorded)
-    elif source.provenance:
+    holds_records = all(shard.HOLDS_RECORDS for shard in shards)
+    faults += source.disagreements()
+    if source.provenance and not holds_records:
         changed = damaged_files(source.folder, source.provenance, (), reads_all=True)
         faults += (f"{source.folder / name}: it is not the file that was written" for name in changed)
     _warn_of_limits(source, deep, console)
 
-    n_workers = n_workers or usable_cores()
+    n_workers = options.n_workers or usable_cores()
     # Only decoding is slow enough for a shard to be worth sharing out.
     cuts = -(-n_workers // len(shards)) if deep and shards else 1
     pieces = [
@@ -102,40 +98,15 @@ def verify_dataset(dataset: PathLike, deep: bool, n_workers: int | None, console
         source.folder,
         shards=len(shards),
         episodes=sum(shard.episodes for shard in shards),
-        has_crcs=is_tfds,
+        has_crcs=holds_records,
         has_checksums=bool(recorded),
         faults=list(dict.fromkeys([*faults, *wrong_sizes.describe()])),
     )
 
 
-def _open_despite_faults(dataset: PathLike, faults: list[str]) -> Source:
-    def attempt(read: Callable[[Location], T], folder: Location) -> T | None:
-        try:
-            return read(folder)
-        except (RldsModError, OSError) as error:
-            faults.append(str(error))
-            return None
-
-    try:
-        folder = find_dataset(dataset)
-    except DatasetNotFound:
-        return open_source(dataset)
-    return open_folder(
-        folder, lambda at: attempt(read_schema, at) or Schema([]), partial(attempt, read_provenance)
-    )
-
-
 def _entry(recorded: Json, shard: Shard) -> Json:
-    entry = recorded.get(shard.location.name) if isinstance(shard, TfdsShard) else None
+    entry = recorded.get(shard.location.name) if shard.HOLDS_RECORDS else None
     return entry if isinstance(entry, dict) else {}
-
-
-def _disagreements(folder: Location, shards: list[Shard], recorded: Json) -> Iterator[str]:
-    for name in sorted(recorded.keys() - {shard.location.name for shard in shards}):
-        yield f"{folder / name}: {PROVENANCE_FILE} lists it, but {INFO_FILE} does not"
-    for shard in shards:
-        if not isinstance(_entry(recorded, shard).get("checksum"), str):
-            yield f"{shard.location}: {PROVENANCE_FILE} has no checksum for it"
 
 
 def _warn_of_limits(source: Source, deep: bool, console: Console) -> None:

@@ -33,6 +33,8 @@ _LARGE_RECORD_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class TfdsShard(Shard):
+    HOLDS_RECORDS = True
+
     file_format: str = "tfrecord"
     ids: StoredIds | None = field(default=None, compare=False)
 

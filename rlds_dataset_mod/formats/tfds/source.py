@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.episodes.schema import Schema
@@ -21,6 +22,8 @@ from rlds_dataset_mod.formats.tfds.metadata import DEFAULT_TEMPLATE, shard_name
 from rlds_dataset_mod.formats.tfds.shards import TfdsShard
 from rlds_dataset_mod.storage import Entry, Location
 from rlds_dataset_mod.storage.json_files import digest, read_json
+
+T = TypeVar("T")
 
 _FORMATS = ("tfrecord", "array_record")
 # Hidden files, shards of any upload, unfinished downloads, and statistics of the old values.
@@ -57,6 +60,18 @@ class TfdsSource(Source):
             if not (name in rewritten or name.endswith(LABELS_SUFFIX) or _STALE.search(name))
         }
 
+    def disagreements(self) -> Iterator[str]:
+        if self.provenance is None:
+            return
+        recorded = self.provenance["shards"]
+        files = [shard.location for shards in self.splits.values() for shard in shards]
+        for name in sorted(recorded.keys() - {file.name for file in files}):
+            yield f"{self.folder / name}: {PROVENANCE_FILE} lists it, but {INFO_FILE} does not"
+        for file in files:
+            entry = recorded.get(file.name)
+            if not isinstance(entry, dict) or not isinstance(entry.get("checksum"), str):
+                yield f"{file}: {PROVENANCE_FILE} has no checksum for it"
+
     def describe_missing(self, missing: list[Shard]) -> str:
         """Names the files, and says so if the folder holds the same split cut into another number of them."""
         lines = [f"{self.folder} lacks {len(missing)} of the shards that {INFO_FILE} lists:"]
@@ -73,17 +88,26 @@ class TfdsSource(Source):
         return "\n".join(lines)
 
 
-def open_folder(
-    folder: Location,
-    schema_of: Callable[[Location], Schema] = read_schema,
-    provenance_of: Callable[[Location], Json | None] = read_provenance,
-) -> TfdsSource:
-    """Reads the metadata and lists the version folder. A missing shard has no size; no shard is opened."""
+def open_folder(folder: Location, on_fault: Callable[[str], None] | None = None) -> TfdsSource:
+    """Reads the metadata and lists the version folder. A missing shard has no size; no shard is opened.
+
+    With `on_fault`, features or a provenance that cannot be read are reported there, and left out.
+    """
+
+    def attempt(read: Callable[[Location], T]) -> T | None:
+        try:
+            return read(folder)
+        except (RldsModError, OSError) as error:
+            if on_fault is None:
+                raise
+            on_fault(str(error))
+            return None
+
     info, files = read_json(folder / INFO_FILE), folder.listing()
-    provenance = provenance_of(folder)
+    provenance = attempt(read_provenance)
     splits = _read_splits(folder, info, files, provenance["shards"] if provenance else {})
     name = _name(folder, info)
-    schema = with_meaning(schema_of(folder), name.name, folder, provenance)
+    schema = with_meaning(attempt(read_schema) or Schema([]), name.name, folder, provenance)
     return TfdsSource(
         folder=folder,
         name=name,

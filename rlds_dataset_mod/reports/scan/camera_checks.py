@@ -12,8 +12,8 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.pictures import as_picture
 from rlds_dataset_mod.images.video import VideoFrame
-from rlds_dataset_mod.mods.builtin.pictures import as_picture
 from rlds_dataset_mod.records.framing import Buffer
 from rlds_dataset_mod.reports.scan.findings import Finding
 from rlds_dataset_mod.reports.scan.roles import short_key

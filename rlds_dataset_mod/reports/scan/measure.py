@@ -14,13 +14,13 @@ from rlds_dataset_mod.episodes.conformity import schema_faults
 from rlds_dataset_mod.episodes.digest import episode_digest
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import BFLOAT16
-from rlds_dataset_mod.episodes.vectors import as_numbers, is_float
+from rlds_dataset_mod.episodes.motion import idle_steps, state_moves
+from rlds_dataset_mod.episodes.pictures import looks_like_picture
+from rlds_dataset_mod.episodes.vectors import as_numbers, is_float, joined
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.mods.builtin.pictures import looks_like_picture
 from rlds_dataset_mod.reports.scan.camera_checks import camera_findings, frame_sizes
 from rlds_dataset_mod.reports.scan.findings import Finding
-from rlds_dataset_mod.reports.scan.motion import idle_steps, state_moves
-from rlds_dataset_mod.reports.scan.roles import Roles, joined, short_key
+from rlds_dataset_mod.reports.scan.roles import Roles, short_key
 
 _HASHED_FRAMES = 8
 _IDLE_SHARE = 0.9

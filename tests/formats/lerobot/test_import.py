@@ -18,8 +18,6 @@ from PIL import Image
 
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.cli.main import main
-from rlds_dataset_mod.episodes.cell import Cell
-from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.images import video
 from rlds_dataset_mod.storage.local import LocalLocation
@@ -372,7 +370,5 @@ def test_colours_follow_the_matrix_and_range_that_the_video_states(matrix, is_fu
     (packet,) = map(bytes, encoder.encode(frame) + encoder.encode(None))
     rows = np.array([(0, len(packet), 0, 0, 1, True, video.packet_checksum(packet))], video.PACKET)
     stream = video.VideoStream("video", "h264", "h264", b"", Fraction(1, 30), "yuv420p", (32, 32, 3), "uint8")
-    leaf = Leaf(("camera",), shape=stream.shape, dtype=np.dtype("uint8"), kind="image", encoding="jpeg")
-    cell = Cell(video.VideoFrame(video.Clip(stream, rows, lambda *_: packet), 0), leaf)
-    assert np.abs(cell.value() - colour).max() <= 3
-    assert np.abs(np.array(Image.open(io.BytesIO(cell.encode(leaf)[0]))) - colour).max() <= 3
+    pixels = video.VideoFrame(video.Clip(stream, rows, lambda *_: packet), 0).pixels()
+    assert np.abs(pixels - colour).max() <= 3
