@@ -15,6 +15,7 @@ from rlds_dataset_mod.engine.plan import Task, stamp_of
 from rlds_dataset_mod.engine.receipt import Receipt
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json
+from rlds_dataset_mod.episodes.meaning import meaning_to_json
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.store import ColumnStore
 from rlds_dataset_mod.errors import listed
@@ -45,7 +46,8 @@ def open_index(
             f"{pipeline.source.folder} is remote, so the index reads all of it once, and then each frame "
             "takes a request. Streaming with RLDSDataset suits a bucket better; or copy it to a disk."
         )
-    location, stamp = index_location(pipeline, cache_dir), digest([pipeline.identity, stamp_of(shards)])
+    location = index_location(pipeline, cache_dir)
+    stamp = digest([pipeline.identity, meaning_to_json(pipeline.source.schema), stamp_of(shards)])
     if not (file := _current(location, stamp)):
         with sole_builder(location, console):
             if not (file := _current(location, stamp)):

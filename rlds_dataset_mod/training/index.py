@@ -94,7 +94,7 @@ class StepIndex:
             index = int(self.source_indexes[number])
             where = self._shard(self._split_of(number), index).where(index)
             if isinstance(error, DataError):
-                raise DataError(f"Damaged input in {where}: {error}.") from None
+                raise DataError(f"Damaged input in {where}: {str(error).rstrip('.')}.") from None
             raise ModError(f"In {where}: {error}") from error.__cause__
 
     def _split_of(self, number: int) -> str:

@@ -4,7 +4,9 @@ import os
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -174,6 +176,11 @@ def test_lerobot_videos(robot, tmp_path, capsys):
     assert_equals_stream(path, history=2, horizon=2)
     assert_equals_stream(path, mods="subsample_steps(2),flip_images", horizon=2)
     assert "whole episode" not in capsys.readouterr().err
+    dataset, video = steps_of(path, keys="image"), next(Path(path).glob("videos/*.image/*/*.mp4"))
+    flip_a_bit(video, video.read_bytes().index(b"mdat") + 40)
+    with pytest.raises(DataError, match=f"episode 0.*step 0, key steps/observation/image: .*{video.name}"):
+        dataset[0]
+    assert dataset[8]["steps"]["observation"]["image"].shape == (72, 96, 3)
 
 
 @pytest.mark.parametrize("version", ["v2.1", "v3.0"])
@@ -198,6 +205,31 @@ def test_hdf5_recordings(tmp_path, capsys):
     assert_equals_stream(tmp_path / "demo.hdf5", history=2, horizon=2)
     assert_equals_stream(tmp_path / "demo.hdf5", mods="subsample_steps(2),flip_images", horizon=2)
     assert "whole episode" not in capsys.readouterr().err
+    dataset, file = steps_of(tmp_path / "demo.hdf5"), tmp_path / "demo.hdf5"
+    flip_a_bit(file, file.read_bytes().index((frames[2, ..., 1] / 9).tobytes()))
+    with pytest.raises(DataError, match=r"demo_1\): step 2, key steps/observation/depth: it is not what"):
+        dataset[6]
+
+
+def test_a_frame_that_cannot_be_read_alone_comes_with_its_episode(robot_copy, capsys):
+    writing = pytest.importorskip("array_record.python.array_record_module")
+    expected = list(RLDSDataset(robot_copy, "val", history=2))
+    for shard in support.shard_paths(robot_copy, "val"):
+        writer = writing.ArrayRecordWriter(str(shard).replace(".tfrecord", ".array_record"), "group_size:1")
+        for record in support.tf.data.TFRecordDataset(str(shard)):
+            writer.write(record.numpy())
+        writer.close()
+    support.edit_json(robot_copy / "dataset_info.json", lambda info: info.update(fileFormat="array_record"))
+    assert_same(samples(steps_of(robot_copy, "val", history=2)), expected)
+    assert "reads a whole episode to get at steps/observation/image, " in capsys.readouterr().err
+
+
+def test_a_bucket_works_but_is_better_streamed(robot, tmp_path, capsys):
+    url, store = f"memory://{tmp_path.name}/robot/1.0.0", fsspec.filesystem("memory")
+    store.pipe({f"{url}/{file.name}": file.read_bytes() for file in robot.iterdir()})
+    assert_same(samples(steps_of(url, "val", history=2)), list(RLDSDataset(robot, "val", history=2)))
+    assert "Streaming with RLDSDataset suits a bucket better" in capsys.readouterr().err
+    store.rm(url, recursive=True)
 
 
 def test_the_index_is_built_once_and_again_when_the_source_or_a_mod_changes(robot_copy, cache, capsys):

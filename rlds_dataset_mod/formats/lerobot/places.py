@@ -22,8 +22,10 @@ class VideoPlaces(Places):
         if not frames:
             return None
         clip = frames[0].clip
+        # Only the end of its path, so that the table does not depend on where the dataset lies.
+        folder = posixpath.dirname(posixpath.commonprefix([clip.stream.file, self.shard.location.url]))
         return {
-            "stream": clip.stream._replace(file=self._relative(clip.stream.file)).to_json(),
+            "stream": clip.stream._replace(file=clip.stream.file.removeprefix(folder)).to_json(),
             "packets": clip.packets,
             "times": np.array([frame.time for frame in frames], np.int64),
         }
@@ -33,10 +35,7 @@ class VideoPlaces(Places):
             return super().reader(place)
         stream, times = VideoStream.from_json(place.table["stream"]), place.table["times"]
         files = self.shard.files()
-        (file,) = (file for file in files if self._relative(file.url) == stream.file)
+        (file,) = (file for file in files if file.url.endswith(stream.file))
         read = partial(read_range, file, files[file] or 0)
         clip = Clip(stream._replace(file=file.url), place.table["packets"], read)
         return lambda position: Cell(VideoFrame(clip, int(times[position])), place.leaf, position)
-
-    def _relative(self, url: str) -> str:
-        return posixpath.relpath(url, self.shard.location.url)
