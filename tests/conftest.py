@@ -9,11 +9,61 @@ os.environ.update(
     CUDA_VISIBLE_DEVICES="",
 )
 
+import gc
 import itertools
 import shutil
+import signal
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
+
+# Test ids as patterns, each for a whole file or for some of its tests.
+SLOW = [
+    line
+    for line in Path(__file__).with_name("slow.txt").read_text().splitlines()
+    if line and not line.startswith("#")
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Leave out the tests that tests/slow.txt lists.")
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, which the commands that tests stop would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Slow files are not even imported, which spares the quick tests Ray and the browser."""
+    name = os.path.relpath(collection_path, config.rootpath)
+    return (config.getoption("quick") and any(fnmatchcase(name, pattern) for pattern in SLOW)) or None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries load millions of lasting objects, which every later collection of garbage would visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        slow = {item for item in items if any(fnmatchcase(item.nodeid, pattern) for pattern in SLOW)}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
+    # A slow file that started last would leave the other processes idle.
+    files = [pattern.partition("::")[0] for pattern in SLOW]
+    first = {}
+    for name in {item.nodeid.partition("::")[0] for item in items}:
+        first[name] = next((n for n, file in enumerate(files) if fnmatchcase(name, file)), len(files))
+    items.sort(key=lambda item: first[item.nodeid.partition("::")[0]])
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rlds_dataset_mod import RldsModError, convert_dataset
+from rlds_dataset_mod.cli.main import main
 from rlds_dataset_mod.storage import locate
 from tests.storage.buckets import open_bucket
 
@@ -70,6 +71,13 @@ def test_a_nest_that_exists_is_finished_work_and_is_never_overwritten(robot, mad
         with pytest.raises(RldsModError, match=message):
             write(robot, out, to, splits="val", overwrite=True)
     assert contents(out) == nest
+
+
+def test_the_inner_dataset_of_a_nest_does_not_hide_a_cut_export(made, tmp_path):
+    put(locate(tmp_path), made["lerobot"] | made["rlds"])
+    next(tmp_path.glob("robot/data/*/*.parquet")).write_bytes(b"PAR1")
+    statuses = [main(["verify", f"{tmp_path}/{name}", "--n_workers=1"]) for name in ("robot", "robot:1.0.0")]
+    assert statuses == [1, 0]
 
 
 @pytest.mark.parametrize("inner", [".1.0.0.incomplete/job.json", "videos/old/meta/info.json"])

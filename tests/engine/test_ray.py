@@ -14,7 +14,14 @@ import cloudpickle
 import psutil
 import pytest
 
-from rlds_dataset_mod import DataError, ModError, RldsModError, modify_dataset
+from rlds_dataset_mod import (
+    DataError,
+    ModError,
+    RldsModError,
+    convert_dataset,
+    merge_datasets,
+    modify_dataset,
+)
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.events import episode_done
 from rlds_dataset_mod.engine.options import Options
@@ -202,6 +209,23 @@ class TestOnTheCallersRay:
             Work(), tasks, Options(executor="ray"), None, Console(), lambda *_: heard.touch()
         )
         assert list(results) == [(0, True)]
+
+    def test_a_first_pass_a_merge_and_videos_give_the_same_files(self, robot, tmp_path):
+        pytest.importorskip("pyarrow")
+        mods = "drop_duplicates,limit_episodes(2,per='language_instruction',seed=1)"
+        files = []
+        for executor in ("ray", "local"):
+            out, options = tmp_path / executor, {"executor": executor, "n_workers": 1}
+            merged = merge_datasets(
+                [robot] * 2, out, "twice", mods, splits="train[2:]", shuffle=True, **options
+            )
+            assert merged.splits == {"train": 8}
+            # Each job reads what Ray wrote, so that the provenance of both names one source.
+            older = convert_dataset(tmp_path / "ray/twice", out / "older", "lerobot-v2.1", fps=5, **options)
+            convert_dataset(tmp_path / "ray/older/twice", out / "newer", "lerobot", **options)
+            assert older.episodes_out == 8
+            files.append({p.relative_to(out): p.read_bytes() for p in out.rglob("*") if p.is_file()})
+        assert files[0] == files[1]
 
     def test_damage_is_a_data_error(self, conversion, robot_copy):
         shard = shard_paths(robot_copy)[0]

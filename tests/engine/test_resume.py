@@ -1,5 +1,6 @@
 """Runs that are stopped, killed, starved of disk or shared out, and then finished."""
 
+import json
 import os
 import resource
 import signal
@@ -127,9 +128,9 @@ def test_a_stopped_run_resumes(job, stop, status):
     job.assert_whole()
 
 
-# Dies without warning at the n-th change that it makes to the file system.
-CRASHING_RUN = """
-import os, sys
+# For each line, forks a run that dies without warning at the n-th change that it makes to the file system.
+CRASHING_RUNS = """
+import json, os, sys
 from rlds_dataset_mod.cli.main import main
 import rlds_dataset_mod.jobs.rewrite
 
@@ -137,14 +138,30 @@ changes = []
 def crash(event, arguments):
     if event in ("os.rename", "os.link", "os.remove", "os.rmdir"):
         changes.append(event)
-        if len(changes) == int(sys.argv[1]):
+        if len(changes) == moment:
             os.kill(os.getpid(), 9)
-sys.addaudithook(crash)
-sys.exit(main(sys.argv[2:]))
+
+for moment, words in map(json.loads, sys.stdin):
+    if not os.fork():
+        sys.addaudithook(crash)
+        os._exit(main([*words, "--quiet"]))
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
 
 
-def test_a_kill_at_every_step_of_an_overwrite_loses_nothing(robot, tmp_path):
+@pytest.fixture
+def run_and_crash():
+    command = [sys.executable, "-c", CRASHING_RUNS]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as runs:
+
+        def run(moment, words):
+            print(json.dumps([moment, words]), file=runs.stdin, flush=True)
+            return int(runs.stdout.readline())
+
+        yield run
+
+
+def test_a_kill_at_every_step_of_an_overwrite_loses_nothing(robot, tmp_path, run_and_crash):
     options = {"dataset": robot, "n_workers": 1, "max_episodes": 2, "overwrite": True}
     old, new = (
         folder_bytes(modify_dataset(target_dir=tmp_path / m, mods=m, **options).path)
@@ -154,9 +171,7 @@ def test_a_kill_at_every_step_of_an_overwrite_loses_nothing(robot, tmp_path):
         target_dir = tmp_path / str(moment)
         output = Path(modify_dataset(target_dir=target_dir, mods="filter_success", **options).path)
         words = command_line("modify", target_dir=target_dir, mods="flip_images", **options)[3:]
-        status = subprocess.run(
-            [sys.executable, "-c", CRASHING_RUN, str(moment), *words], capture_output=True
-        ).returncode
+        status = run_and_crash(moment, words)
         # Between the two renames, the old dataset waits beside the target.
         (survivor,) = [output] if output.exists() else output.parent.glob(".1.0.0.*.old")
         assert folder_bytes(survivor) in (old, new)
