@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from rlds_dataset_mod.episodes.leaf import Json
 
@@ -14,16 +13,16 @@ def describe_differences(saved: Json, current: Json) -> str:
     return "\n".join(f"  {line}" for line in _differences("", saved, current))
 
 
-def _differences(where: str, saved: Any, current: Any) -> Iterator[str]:
+def _differences(where: str, saved: object, current: object) -> Iterator[str]:
     if saved == current:
         return
-    if where == "mods" and (
-        names := [[mod["name"] for mod in mods] for mods in (saved or [], current or [])]
-    ):
+    if where == "mods":
+        mods = [value if isinstance(value, list) else [] for value in (saved, current)]
+        names = [",".join(mod["name"] for mod in of_job) for of_job in mods]
         if names[0] != names[1]:
-            yield from _differences("the mods", *map(",".join, names))
+            yield from _differences("the mods", *names)
         else:
-            for old, new in zip(saved, current, strict=True):
+            for old, new in zip(*mods, strict=True):
                 yield from _differences(old["name"], old, new)
     elif isinstance(saved, dict) and isinstance(current, dict):
         for key in sorted(saved.keys() | current.keys()):

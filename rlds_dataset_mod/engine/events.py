@@ -6,7 +6,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rlds_dataset_mod.console import warnings_sent_to
 
@@ -40,7 +39,12 @@ def events_sent_to(send: Callable[[Event], None]) -> Iterator[None]:
     """For the length of one task. Python's own warnings count too, since users' mods raise those."""
 
     def show(
-        message: Any, category: type[Warning], filename: str, lineno: int, file: Any = None, line: Any = None
+        message: Warning | str,
+        category: type[Warning],
+        filename: str,
+        lineno: int,
+        file: object = None,
+        line: object = None,
     ) -> None:
         send(str(message) if category is UserWarning else f"{message} ({filename}, line {lineno})")
 

@@ -8,7 +8,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -63,20 +63,20 @@ def run_on_ray(
 
 
 def _run_all(
-    work: Any,
+    work: ray.ObjectRef,
     mark: SharedMark | None,
     tasks: Sequence[Task],
     limit: int,
     gpus: int,
     console: Console,
     progress: Progress,
-) -> Generator[tuple[int, Any], None, None]:
+) -> Generator[tuple[int, R], None, None]:
     # Ray's own retries have no bound for a task that runs out of memory.
     # Without max_calls, Ray ends a GPU worker after each task, and the mods load their models again.
     remote = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=0, max_calls=0)(_run_task)
     waiting, deaths = deque(range(len(tasks))), Counter[int]()
     # Waiting is done on futures: ray.wait turns whatever a signal handler raises into plain Ctrl-C.
-    running: dict[Future, tuple[int, Any]] = {}
+    running: dict[Future, tuple[int, ray.ObjectRef]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < limit:
@@ -135,7 +135,7 @@ def _cpus() -> int:
 
 def _run_task(
     pickled_work: bytes, mark: SharedMark | None, task: Task, send_count: CountSender
-) -> tuple[Any, list[str]]:
+) -> tuple[object, list[str]]:
     for name, value in WORKER_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     if mark:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
 # One actor hears from every task of the cluster.
@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_COUNTS = 1.0
 class CountSender:
     """Given to one task."""
 
-    def __init__(self, actor: Any, position: int) -> None:
+    def __init__(self, actor: ActorHandle, position: int) -> None:
         self._actor, self._position, self._last_sent = actor, position, -float("inf")
 
     def __call__(self, count: int) -> None:
@@ -27,7 +27,7 @@ class CountSender:
 
 
 class Progress:
-    def __init__(self, actor: Any, on_count: Callable[[int, int], None]) -> None:
+    def __init__(self, actor: ActorHandle, on_count: Callable[[int, int], None]) -> None:
         self._actor, self._on_count = actor, on_count
         self._answer = actor.take.remote().future()
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from rlds_dataset_mod.console import counted, format_bytes, format_seconds
+
+if TYPE_CHECKING:  # It would import NumPy before the workers are forked.
+    from rlds_dataset_mod.episodes.leaf import Json
 
 Status = Literal["converted", "already_done", "waiting", "dry_run"]
 
@@ -29,7 +32,7 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
 
 
-def summary_of(provenance: dict[str, Any], status: Status, path: str) -> Summary:
+def summary_of(provenance: Json, status: Status, path: str) -> Summary:
     splits = provenance["splits"]
     return Summary(
         status=status,

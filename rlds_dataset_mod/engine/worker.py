@@ -91,9 +91,9 @@ class Worker:
             os.close(control)
             os.close(start_error)
 
-    def send(self, *message: Any) -> None:
+    def send(self, kind: str, content: str | bytes) -> None:
         with suppress(OSError):  # receive() notices a dead worker.
-            self.connection.send(message)
+            self.connection.send((kind, content))
 
     def allow_threads(self, count: int) -> None:
         if count != self.threads:
@@ -139,9 +139,9 @@ def serve(connection_descriptor: int, control: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
     connection, sending = Connection(connection_descriptor), threading.Lock()
 
-    def reply(*message: Any) -> None:
+    def reply(kind: str, content: object) -> None:
         with sending:  # Background threads warn too.
-            connection.send(message)
+            connection.send((kind, content))
 
     pickled_work, work = b"", None
     with suppress(EOFError, ConnectionError):
@@ -153,12 +153,12 @@ def serve(connection_descriptor: int, control: int) -> None:
             elif kind == "work":
                 pickled_work, work = content, None
             else:
-                outcome: tuple[str, Any]
+                outcome: tuple[str, object]
                 try:
                     from rlds_dataset_mod.episodes import cell_map
 
                     cell_map.available_threads = lambda: threads[0]
-                    with events_sent_to(lambda event: reply("event", event)):
+                    with events_sent_to(partial(reply, "event")):
                         work = work or pickle.loads(pickled_work)
                         outcome = ("done", work(pickle.loads(content)))
                 except Exception as error:

@@ -12,6 +12,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from typing import Any, BinaryIO, TypeVar, cast
 
+from fsspec import AbstractFileSystem
+
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.records.framing import ByteSink
 from rlds_dataset_mod.storage.lease import TICKET_SUFFIX, Lease, TicketVersion, heartbeats_paused
@@ -145,7 +147,7 @@ class RemoteLocation(Location):
         # Despite its name, this is how fsspec has each file system say what it calls a URL.
         return self._store.fs._strip_protocol(self._parts["root"] + self._parts["path"])
 
-    def _request(self, request: Callable[[Any, str], T]) -> T:
+    def _request(self, request: Callable[[AbstractFileSystem, str], T]) -> T:
         store, path = self._store, self._path
         if not store.is_bucket:  # Not every client can be told to keep no listings.
             store.fs.invalidate_cache()
@@ -175,7 +177,7 @@ class RemoteLocation(Location):
         return dict(sorted(infos.items()))
 
     def _read_range(self, start: int, end: int) -> bytes:
-        def fetch(fs: Any, path: str) -> bytes:
+        def fetch(fs: AbstractFileSystem, path: str) -> bytes:
             data = fs.cat_file(path, start=start, end=end)
             self._check_length(data, start, end)
             return data

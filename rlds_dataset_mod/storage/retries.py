@@ -6,9 +6,9 @@ import errno
 import random
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http.client import responses
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.storage.stores import Store
@@ -96,7 +96,12 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _response(error: BaseException) -> Any:
+class _Response(Protocol):
+    status_code: int
+    headers: Mapping[str, str]
+
+
+def _response(error: BaseException) -> _Response | None:
     """The reply behind an error of httpx or requests, which huggingface_hub uses."""
     found = (getattr(link, "response", None) for link in _chain(error))
     return next((response for response in found if hasattr(response, "status_code")), None)

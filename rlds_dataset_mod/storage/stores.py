@@ -7,12 +7,15 @@ import os
 import threading
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fsspec
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.errors import RldsModError, require_extra
+
+if TYPE_CHECKING:
+    from gcsfs.core import GCSFileSystem
 
 HUB_ROOT = "hf://datasets"
 # How long a connection may stay silent. A copy on the server is silent until it ends.
@@ -27,7 +30,7 @@ _AMAZON_LOGIN = "run `aws configure`, or set AWS_PROFILE, or AWS_ACCESS_KEY_ID a
 
 @dataclass(frozen=True)
 class Store:
-    fs: Any
+    fs: fsspec.AbstractFileSystem
     # In a bucket a folder is only a prefix of names, and a file appears whole or not at all.
     is_bucket: bool = False
     when_refused: str = "Check the credentials in the URL or in fsspec's configuration."
@@ -119,7 +122,7 @@ def _google() -> Store:
     return Store(fs, True, _refusal_advice(is_anonymous, _GOOGLE_LOGIN, "FSSPEC_GS_TOKEN=anon"))
 
 
-def _can_sign_in(fs: Any) -> bool:
+def _can_sign_in(fs: GCSFileSystem) -> bool:
     """A machine without a service account still offers credentials, which fail when first used."""
     from gcsfs.retry import HttpError
     from google.auth.exceptions import GoogleAuthError
