@@ -14,10 +14,9 @@ from rlds_dataset_mod.engine.run import run_job
 from rlds_dataset_mod.engine.target import stored_identities
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.source import VERSION, DatasetName, Extent, Span
+from rlds_dataset_mod.formats.registry import rlds_sink
+from rlds_dataset_mod.formats.source import VERSION, DatasetName, Extent, Span, default_data_dir
 from rlds_dataset_mod.formats.tfds.features_json import schema_files, schema_from_features
-from rlds_dataset_mod.formats.tfds.folder import default_data_dir
-from rlds_dataset_mod.formats.tfds.sink import TfdsSink
 from rlds_dataset_mod.jobs.generator_recipe import GeneratorRecipe
 from rlds_dataset_mod.mods.first_release import fingerprint_in_first_release
 from rlds_dataset_mod.mods.loading.fingerprint import (
@@ -94,7 +93,7 @@ class MultiThreadedAdhocDatasetBuilder:
         console = Console()
         job = Job(
             target=self._name.under(self._target_dir),
-            sink=TfdsSink(self._name, self._info, self._schema),
+            sink=rlds_sink(self._name, self._info, self._schema),
             splits=list(self._splits),
             identity=self._identity(console),
             spans=plan_spans(extents, may_join=False),

@@ -19,15 +19,15 @@ from rlds_dataset_mod.formats.sink import Assembled
 from rlds_dataset_mod.storage.json_files import dump_json
 
 
-def publish(job: Job, staging: Staging, receipts: Sequence[Receipt], may_replace: bool) -> Json:
+def publish(job: Job, staging: Staging, receipts: Sequence[Receipt], may_replace: bool, workers: int) -> Json:
     """Returns the provenance. `receipts` are those of every task, in order."""
     if job.target.is_remote:  # There is no rename, so the target itself is filled.
         (staging.folder / PUBLISHING_MARK).write_bytes(b"1")
         (job.target / job.sink.MARKER).remove()
         job.target.remove()
         job.target.make_folder()
-        return _assemble(job, StagedAssembly(staging, job.target), receipts)
-    assembly = begin_assembly(staging)
+        return _assemble(job, StagedAssembly(staging, job.target, workers), receipts)
+    assembly = begin_assembly(staging, workers)
     try:
         provenance = _assemble(job, assembly, receipts)
         move_into_place(assembly, may_replace)

@@ -193,7 +193,9 @@ class _Run:
             raise RldsModError("; ".join(["No episode is left, so no dataset was written", *reasons]) + ".")
         job.before_publishing(in_order)
         try:
-            provenance = publish(job, self.staging, in_order, self.options.overwrite)
+            provenance = publish(
+                job, self.staging, in_order, self.options.overwrite, self.options.local_workers
+            )
         except (RldsModError, OSError):
             if published := self._published_by_another():
                 return published

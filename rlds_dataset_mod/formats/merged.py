@@ -134,7 +134,6 @@ def merge_sources(sources: Sequence[Source], name: str, settings: MergeSettings)
         schema=first.schema,
         splits=splits,
         info=_info(members, name),
-        fps=first.fps if len({source.fps for source in sources}) == 1 else None,
         written_as=first.written_as if len({source.written_as for source in sources}) == 1 else None,
         notes=[
             *(

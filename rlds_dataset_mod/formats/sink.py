@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json
@@ -15,6 +15,9 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.provenance import Checksummer
 from rlds_dataset_mod.storage import Location
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Smaller parts are usually joined with others, so syncing them would write the same bytes to the disk twice.
 SMALL_PART_BYTES = 4 << 20
@@ -77,6 +80,9 @@ class Assembly(Protocol):
     def place(self, part: Part, name: str) -> None:
         """Makes `part` the file `name` of the dataset, without copying it where the storage allows."""
 
+    def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        """The results in order. Several items go to worker processes, so all must pickle."""
+
 
 class Assembled(NamedTuple):
     files: dict[str, Json]  # The "bytes" and "checksum" of each data file by its path, and its "episodes".
@@ -109,7 +115,10 @@ class Sink(ABC):
 
     @abstractmethod
     def encode(self, episode: Episode) -> Any:
-        """Does all that can meet damage, pending edits included, so that a damaged episode writes nothing."""
+        """Does all that can meet damage, pending edits included, so that a damaged episode writes nothing.
+
+        The result must pickle.
+        """
 
     @abstractmethod
     def encoded_size(self, encoded: Any) -> int:

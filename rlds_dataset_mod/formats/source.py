@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,10 @@ from rlds_dataset_mod.formats.places import Places
 from rlds_dataset_mod.storage import Location
 
 VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+
+def default_data_dir() -> str:
+    return os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
 
 
 class Span(NamedTuple):
@@ -172,7 +177,6 @@ class Source(ABC):
     splits: dict[str, list[Shard]]
     info: Json  # The name, version, description and the like, under the keys of TFDS's dataset_info.json.
     provenance: Json | None = None
-    fps: float | None = None
     written_as: str | None = None  # What --to=same stands for, if the format can be written.
     notes: list[str] = field(default_factory=list)  # How stored keys map to features, and what was guessed.
     warnings: list[str] = field(default_factory=list)  # What cannot be carried over.

@@ -11,7 +11,7 @@ from typing import Any
 
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
-from rlds_dataset_mod.formats.tfds.folder import VERSION, default_data_dir
+from rlds_dataset_mod.formats.source import VERSION, default_data_dir
 from rlds_dataset_mod.mixes.entry import MergeEntry, MixEntry, collisions
 from rlds_dataset_mod.mods.loading.choice import choose_mods
 from rlds_dataset_mod.storage import Location, PathLike, locate

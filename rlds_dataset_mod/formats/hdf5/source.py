@@ -145,7 +145,6 @@ def open_recordings(location: Location, options: FormatOptions) -> Hdf5Source:
         schema=schema,
         splits=_shards(files, reading, linked),
         info={"name": name, "version": VERSION},
-        fps=options.fps or fps,
         notes=notes,
         warnings=warnings,
         settings={key: value for key, value in settings.items() if value},

@@ -169,7 +169,6 @@ def open_folder(folder: Location, options: FormatOptions | None = None) -> LeRob
         splits=shards,
         info=info,
         provenance=provenance,
-        fps=metadata.fps,
         written_as="lerobot" if metadata.version == layout.V3 else "lerobot-v2.1",
         notes=notes,
         warnings=warnings,

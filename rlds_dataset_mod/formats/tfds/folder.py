@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 from rlds_dataset_mod.formats.markers import is_dataset
-from rlds_dataset_mod.formats.source import VERSION
+from rlds_dataset_mod.formats.source import VERSION, default_data_dir
 from rlds_dataset_mod.storage import Location, PathLike, locate
 from rlds_dataset_mod.storage.json_files import read_json
 
@@ -21,10 +21,6 @@ class DatasetNotFound(RldsModError):
     """`candidates` are the places that the name could mean, where another format may lie."""
 
     candidates: Sequence[Location] = ()
-
-
-def default_data_dir() -> str:
-    return os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
 
 
 def find_dataset(dataset: PathLike, data_dir: PathLike | None = None) -> Location:

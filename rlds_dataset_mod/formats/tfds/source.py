@@ -115,7 +115,6 @@ def open_folder(folder: Location, on_fault: Callable[[str], None] | None = None)
         splits=splits,
         info=info,
         provenance=provenance,
-        fps=schema.fps,
         written_as=RLDS,
         files=files,
     )
