@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from rlds_dataset_mod.episodes.leaf import Leaf
@@ -26,8 +25,6 @@ V2_STATS_FILE = "meta/episodes_stats.jsonl"
 MODALITY_FILE = "meta/modality.json"
 
 CAMERA_PREFIX = "observation.images."
-# Pictures with such a key hold measurements or labels, which a lossy codec would falsify.
-MUST_BE_EXACT = re.compile(r"depth|mask|segment|(^|[^a-z])seg([^a-z]|$)", re.IGNORECASE)
 ANNOTATION_PREFIX = "annotation."  # GR00T's columns of indexes into the tasks.
 VECTOR_KEYS = ("action", "observation.state")  # They stay vectors even with one number.
 TASK = "task"

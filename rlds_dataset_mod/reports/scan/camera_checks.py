@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -29,6 +29,11 @@ _SIZE_CHANGE_OF_ONE_PICTURE = 0.03
 _BYTES_OF_REPEAT, _SHARE_OF_REPEAT = 64, 0.1
 # A few pixels settle most questions about a frame. A prime stride keeps them out of one column.
 _PIXEL_STRIDES = (97, 1)
+
+
+class _Sample(NamedTuple):
+    steps: list[int]  # The camera is blank if these are.
+    suspects: list[tuple[int, int]]  # Pairs of steps between which it may be frozen.
 
 
 def frame_sizes(column: Column) -> np.ndarray:
@@ -56,35 +61,23 @@ def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: 
         return frame.reshape(math.prod(frame.shape[: picture.row_axis + 2]), -1) if frame.size else frame
 
     needed = min(len(cells), max(_LEAST_FROZEN_STEPS, min(len(cells) // 4, _ALWAYS_FROZEN_STEPS)))
-    repeats, frames = _repeats_by_bytes(cells, sizes), _video_frames(cells)
-    if frames and not deep:
-        # Compression makes a repeated frame similar, not equal. A frozen run holds two of these steps.
-        is_keyframe = np.array([frame.clip.packets["is_keyframe"][frame.packet] for frame in frames])
-        sampled = _sampled_steps(is_keyframe, max(needed // 2, 1))
-        suspects = [
-            (first, last)
-            for first, last in itertools.pairwise(sampled)
-            if _may_repeat(sizes, is_keyframe, first, last)
-        ]
-        sampled.append(int(sizes.argmax()))
-    else:
-        # A camera that freezes usually stays so. Frames that came from a video are similar, not equal.
-        end = max(int(np.flatnonzero(moves).max(initial=0)), needed - 1)
-        start = end - needed + 1
-        may_be_alike = np.ptp(sizes[start : end + 1]) <= _SIZE_CHANGE_OF_ONE_PICTURE * sizes[end]
-        suspects = [(start, end)] if may_be_alike and not repeats[start + 1 : end + 1].all() else []
-        sampled = [end, *np.flatnonzero(~repeats).tolist()]
-    if deep:
-        repeats = _repeats_by_pixels(pixels, len(cells))
-        sampled = np.flatnonzero(~repeats).tolist()
+    repeats = _repeats_by_pixels(pixels, len(cells)) if deep else _repeats_by_bytes(cells, sizes)
     if picture.role == "mask":
         return
-    if all(_is_blank(pixels(step)) for step in sampled):
+    if deep:
+        sample = _Sample((~repeats).nonzero()[0].tolist(), [])
+    elif frames := _video_frames(cells):
+        sample = _sample_of_video(frames, sizes, needed)
+    else:
+        sample = _sample_of_images(sizes, repeats, moves, needed)
+    if all(_is_blank(pixels(step)) for step in sample.steps):
         yield Finding("blank_camera", "every frame is one colour", key, 0)
         return
-    in_motion = ((first, last) for first, last in suspects if moves[first + 1 : last + 1].any())
-    if not deep and any(_look_alike(pixels(first), pixels(last)) for first, last in in_motion):
+    in_motion = ((first, last) for first, last in sample.suspects if moves[first + 1 : last + 1].any())
+    if any(_look_alike(pixels(first), pixels(last)) for first, last in in_motion):
         repeats = _repeats_by_pixels(pixels, len(cells))
+    if not repeats.any():
+        return
     starts = np.flatnonzero(~repeats)
     lengths = np.diff(starts, append=len(cells))
     for run in np.flatnonzero(lengths >= max(needed, _LEAST_STEPS)):
@@ -93,6 +86,24 @@ def camera_findings(column: Column, sizes: np.ndarray, moves: np.ndarray, deep: 
             detail = f"the same frame for {length} steps while the robot moves"
             yield Finding("frozen_camera", detail, key, first)
             return
+
+
+def _sample_of_images(sizes: np.ndarray, repeats: np.ndarray, moves: np.ndarray, needed: int) -> _Sample:
+    """A camera that freezes usually stays so. Frames that came from a video are similar, not equal."""
+    end = max([needed - 1, *moves.nonzero()[0][-1:].tolist()])
+    start = end - needed + 1
+    last_sizes = sizes[start : end + 1].tolist()
+    may_be_alike = max(last_sizes) - min(last_sizes) <= _SIZE_CHANGE_OF_ONE_PICTURE * last_sizes[-1]
+    is_suspect = may_be_alike and needed >= _LEAST_STEPS and not repeats[start + 1 : end + 1].all()
+    return _Sample([end, *(~repeats).nonzero()[0].tolist()], [(start, end)] * is_suspect)
+
+
+def _sample_of_video(frames: list[VideoFrame], sizes: np.ndarray, needed: int) -> _Sample:
+    """Any `needed` steps in a row hold two of the sample. The largest packet would show a lone picture."""
+    is_keyframe = np.array([frame.clip.packets["is_keyframe"][frame.packet] for frame in frames])
+    steps = _sampled_steps(is_keyframe, max(needed // 2, 1))
+    suspects = [pair for pair in itertools.pairwise(steps) if _may_repeat(sizes, is_keyframe, *pair)]
+    return _Sample([*steps, int(sizes.argmax())], suspects)
 
 
 def _video_frames(cells: Sequence[Cell]) -> list[VideoFrame]:
@@ -131,7 +142,7 @@ def _repeats_by_bytes(cells: Sequence[Cell], sizes: np.ndarray) -> np.ndarray:
         return frame.tobytes() if isinstance(frame, np.ndarray) else bytes(frame)
 
     repeats = np.zeros(len(cells), bool)
-    for step in (np.flatnonzero(sizes[1:] == sizes[:-1]) + 1).tolist():
+    for step in ((sizes[1:] == sizes[:-1]).nonzero()[0] + 1).tolist():
         repeats[step] = stored(step - 1) == stored(step)
     return repeats
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -86,10 +85,8 @@ class EpisodeMeasurer:
                 facts.findings += camera_findings(column, sizes, moves, self.deep)
                 hasher.update(sizes.tobytes())
                 # Hashing every frame would take about as long as reading it.
-                if not self.deep:
-                    episode.put(
-                        leaf, column.take(np.arange(0, len(column), len(column) // _HASHED_FRAMES or 1))
-                    )
+                if not self.deep and (stride := len(column) // _HASHED_FRAMES) > 1:
+                    episode.put(leaf, column.take(np.arange(0, len(column), stride)))
         hasher.update(episode_digest(episode))
         facts.digest = hasher.digest()
 
@@ -114,7 +111,7 @@ class EpisodeMeasurer:
 def checked(episode: Episode) -> Episode:
     """The episode with every column parsed once and kept. Raises DataError unless they fit its schema."""
     for leaf in episode.schema.leaves.values():
-        if leaf.kind != "opaque" and episode.holds(leaf):
+        if leaf.kind != "opaque" and (not leaf.is_optional or episode.holds(leaf)):
             episode.put(leaf, episode.column(leaf))
     for fault in schema_faults(episode):
         raise DataError(fault)
@@ -134,8 +131,9 @@ def _step_findings(episode: Episode) -> Iterator[Finding]:
 
 def _misplaced_flag(column: Column) -> Iterator[Finding]:
     flags = np.ravel(column.flat_values()).astype(bool)
-    expected = np.arange(len(flags)) == (0 if column.leaf.path[-1] == "is_first" else len(flags) - 1)
-    for step in np.flatnonzero(flags != expected)[:1].tolist():
+    is_wrong = flags.copy()
+    is_wrong[slice(1) if column.leaf.path[-1] == "is_first" else slice(-1, None)] ^= True
+    for step in is_wrong.nonzero()[0][:1].tolist():
         yield Finding("bad_flags", f"it is {str(flags[step]).lower()}", short_key(column.leaf), step)
 
 
@@ -143,10 +141,9 @@ def _not_finite(column: Column) -> Iterator[Finding]:
     values = column.flat_values()
     if column.leaf.dtype == BFLOAT16:
         values = list(map(as_numbers, values))
-    if isinstance(values, np.ndarray):
-        is_finite = np.isfinite(values).reshape(len(values), math.prod(values.shape[1:])).all(axis=1)
-    else:
-        is_finite = np.array([np.isfinite(value).all() for value in values], bool)
+    if isinstance(values, np.ndarray) and np.isfinite(values).all():
+        return
+    is_finite = np.array([np.isfinite(value).all() for value in values], bool)
     if is_finite.all():
         return
     steps = np.array(step_numbers(column.leaf, len(values), column.row_lengths))[~is_finite]
