@@ -38,6 +38,7 @@ class Edit(NamedTuple):
     apply_to_planes: Callable[[Planes], Planes | None] | None = None
     # Planes give other bytes than RGB does, so they are used only if just one edit asks and the others can.
     prefers_planes: bool = False
+    is_pure: bool = False  # Whether equal values always give equal results, so that repeats may be skipped.
 
 
 @dataclass(slots=True)  # Never changed, but `frozen` would triple the cost of making one for each frame.

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+import xxhash
 
 from rlds_dataset_mod.episodes.cell import Cell
 
@@ -36,6 +38,27 @@ def map_cells(function: Callable[[Cell], T], cells: Sequence[Cell]) -> Iterator[
         yield result
         if is_worth_threads and available_threads() > 1 and all(edit.is_thread_safe for edit in cell.edits):
             yield from _map_on_threads(function, (cell for _, cell in remaining))
+
+
+def map_different_cells(function: Callable[[Cell], T], cells: Sequence[Cell]) -> list[T]:
+    """Like `map_cells`, but a repeated frame, as from a blank or a slow camera, shares the first's result."""
+    if not (isinstance(cells, list) and len(cells) > 1 and cells[0].edits):  # Only a list is in memory.
+        return list(map_cells(function, cells))
+    lengths = Counter(len(cell.stored) for cell in cells if isinstance(cell.stored, bytes | memoryview))
+
+    def likeness(cell: Cell) -> Hashable:
+        stored = cell.stored
+        may_repeat = isinstance(stored, bytes | memoryview) and lengths[len(stored)] > 1
+        if may_repeat and all(edit.is_pure for edit in cell.edits):
+            return xxhash.xxh3_128_digest(stored), id(cell.leaf), cell.shape, cell.edits  # type: ignore[arg-type]
+        return id(cell)
+
+    keys = list(map(likeness, cells))
+    different: dict[Hashable, Cell] = {}
+    for key, cell in zip(keys, cells, strict=True):
+        different.setdefault(key, cell)
+    results = dict(zip(different, map_cells(function, list(different.values())), strict=True))
+    return [results[key] for key in keys]
 
 
 def _map_on_threads(function: Callable[[Cell], T], cells: Iterator[Cell]) -> Iterator[T]:

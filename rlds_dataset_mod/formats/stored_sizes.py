@@ -6,6 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from rlds_dataset_mod.episodes.leaf import Leaf, fits_shape
 from rlds_dataset_mod.episodes.schema import Schema
@@ -19,6 +20,9 @@ _MAX_PLAUSIBLE_SIDE = 8192
 
 _Sizes = defaultdict[str, set[tuple[int, int]]]  # The heights and widths found under each key.
 
+# By a source's schema, and then by record. The mods and a sink may both ask, and a record may be remote.
+_already_read = WeakKeyDictionary[Schema, dict[tuple[Shard, int], _Sizes]]()
+
 
 def with_stored_sizes(source: Source, shards: Iterable[Shard], warn: Callable[[str], None]) -> Schema:
     """Looks at one episode, and at others from all over the dataset if that one disagrees with the schema."""
@@ -29,14 +33,21 @@ def with_stored_sizes(source: Source, shards: Iterable[Shard], warn: Callable[[s
         leaf for leaf in schema.leaves.values() if leaf.kind == "image" and leaf.shape[:2] != (None, None)
     ]
     counts = [(shard, shard.episodes) for shard in shards if shard.episodes]
-    if not (images and counts) or _is_confirmed_by(counts[0][0].first_unchecked(), schema, images):
+    if not (images and counts):
+        return schema
+    first = (counts[0][0], 0)
+    # Unchecked bytes may confirm the schema, but only checked ones may correct it.
+    unchecked = first[0].first_unchecked()
+    if unchecked and _all_fit(_sizes_in(unchecked, schema, images), images):
         return schema
     sizes: _Sizes = defaultdict(set)
-    first = (counts[0][0], 0)
-    places = itertools.chain([first], (place for place in scattered(counts) if place != first))
-    for shard, number in itertools.islice(places, _EPISODES_TO_CONFIRM):
-        (stored,) = shard.read(number, number + 1)
-        _add_sizes(stored, schema, images, sizes)
+    known = _already_read.setdefault(schema, {})
+    for shard, number in itertools.islice(itertools.chain([first], scattered(counts)), _EPISODES_TO_CONFIRM):
+        if (shard, number) not in known:
+            (stored,) = shard.read(number, number + 1)
+            known[shard, number] = _sizes_in(stored, schema, images)
+        for key, seen in known[shard, number].items():
+            sizes[key] |= seen
         if _all_fit(sizes, images):
             return schema
     for leaf in _wrongly_declared(sizes, images):
@@ -51,21 +62,15 @@ def with_stored_sizes(source: Source, shards: Iterable[Shard], warn: Callable[[s
     return schema
 
 
-def _is_confirmed_by(unchecked: StoredEpisode | None, schema: Schema, images: list[Leaf]) -> bool:
-    """Unchecked bytes may confirm the schema, but only checked ones may correct it."""
+def _sizes_in(stored: StoredEpisode, schema: Schema, images: list[Leaf]) -> _Sizes:
     sizes: _Sizes = defaultdict(set)
-    if unchecked:
-        _add_sizes(unchecked, schema, images, sizes)
-    return _all_fit(sizes, images)
-
-
-def _add_sizes(stored: StoredEpisode, schema: Schema, images: list[Leaf], sizes: _Sizes) -> None:
     for leaf in images:
         with suppress(DataError):  # The run itself reports damage, or skips it.
             for cell in stored.open(schema).column(leaf).cells():
                 header = cell.header() if cell.is_encoded else None
                 if header and 0 < min(size := header[1:3]) <= max(size) <= _MAX_PLAUSIBLE_SIDE:
                     sizes[leaf.key].add(size)
+    return sizes
 
 
 def _all_fit(sizes: _Sizes, images: list[Leaf]) -> bool:

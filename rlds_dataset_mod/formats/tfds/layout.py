@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from rlds_dataset_mod.episodes.cell import Cell
-from rlds_dataset_mod.episodes.cell_map import map_cells
+from rlds_dataset_mod.episodes.cell_map import map_different_cells
 from rlds_dataset_mod.episodes.column import Column, step_numbers
 from rlds_dataset_mod.episodes.leaf import STRING, Leaf, Shape
 from rlds_dataset_mod.errors import DataError, RldsModError
@@ -88,7 +88,7 @@ def write_column(column: Column, leaf: Leaf) -> dict[str, list[Buffer]]:
     """The Features that store `column` as `leaf`, by key."""
     part, *shape_part = _parts(leaf)
     if leaf.is_blob:
-        encoded = list(map_cells(lambda cell: cell.encode(leaf), column.cells()))
+        encoded = map_different_cells(lambda cell: cell.encode(leaf), column.cells())
         features = {_values_key(leaf, part): example.encode_bytes(blob for blob, _ in encoded)}
         if shape_part:
             shapes = np.array([shape for _, shape in encoded], np.int64)
