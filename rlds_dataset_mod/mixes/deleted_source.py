@@ -16,6 +16,7 @@ from rlds_dataset_mod.formats.registry import open_source
 from rlds_dataset_mod.formats.slices import split_terms
 from rlds_dataset_mod.mixes.entry import MergeEntry, MixEntry
 from rlds_dataset_mod.mixes.outcome import Outcome
+from rlds_dataset_mod.mods.first_release import identity_in_first_release
 from rlds_dataset_mod.mods.loading.choice import choose_mods
 from rlds_dataset_mod.mods.loading.plugins import Plugin
 from rlds_dataset_mod.pipeline.job_identity import OF_THE_SINK, request_identity
@@ -68,7 +69,7 @@ def _made(provenance: Json, options: Options) -> Json:
 def _asked(entry: MixEntry, made: Json, options: Options) -> Json:
     own = [choose_mods(member.mods) for member in entry.members] if isinstance(entry, MergeEntry) else []
     chosen = [*(mod for mods in own for mod in mods), *choose_mods(entry.mods)]
-    mods = [mod.identity_in_first_release() for mod in chosen]
+    mods = [identity_in_first_release(mod) for mod in chosen]
     if mods != made.get("mods"):
         mods = [mod.identity() for mod in chosen]
     asked = request_identity(mods, [Plugin.read(path) for path in options.plugin], options)

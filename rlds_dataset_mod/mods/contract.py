@@ -192,9 +192,6 @@ class NumpyMod(TfdsModFunction):
         """A name for the way it works, where that gives other bytes than release 0.1.0 did."""
         return None
 
-    def _inputs(self) -> object:
-        return self.external_inputs()
-
 
 def _takes_no_arguments(method: object) -> bool:
     """False for a `setup` that a mod defines for its own use, as it was free to before this hook existed."""

@@ -257,3 +257,15 @@ def test_a_wrong_flag_is_explained(flag, text, message):
 def test_a_malformed_stored_meaning_is_refused(stored):
     with pytest.raises(RldsModError, match="damaged"):
         with_stored_meaning(schema_from_features(FEATURES), stored)
+
+
+def test_meaning_survives_lerobot(arm, modify, tmp_path):
+    exported = modify(arm, 'rename_feature("semantic", "view")', to="lerobot")
+    halved = modify(exported, 'subsample_steps(2), crop_images((0, 0, 64, 64), "observation.images.view")')
+    assert meaning(halved)["roles"] == {"steps/observation/view": "mask"}
+    merged = merge(tmp_path, halved, modify(halved, "filter_success")).path
+    info = read_json(modify(merged, None, to="lerobot") / "meta/info.json")
+    assert (info["fps"], info["robot_type"]) == (15, "arm")
+    assert info["features"]["observation.state"]["names"] == POSE
+    view = info["features"]["observation.images.view"]
+    assert (view["dtype"], view["shape"]) == ("image", [64, 64, 3])

@@ -13,7 +13,6 @@ from typing import Any
 
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
-from rlds_dataset_mod.mods import first_release
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.contract import NumpyMod, overrides
 from rlds_dataset_mod.mods.loading.calls import Call, parse_arguments, split_calls
@@ -72,9 +71,6 @@ class ChosenMod:
         """None for a built-in mod. It is taken once, before any of the mod's hooks can change it."""
         return None if is_ours(type(self.mod)) and self.is_fast else self._identify(self.mod)
 
-    def identity_in_first_release(self) -> Json:
-        return first_release.identity_in_first_release(self)
-
     def identity_with(self, code: str | None, hash_of: Callable[[object], str]) -> Json:
         identity: Json = {"name": self.name, "parameters": self.parameters(False, hash_of)}
         if code is not None:
@@ -88,9 +84,8 @@ class ChosenMod:
         return identify(value, trusts_unidentified=self.inputs() is not None)
 
     def inputs(self) -> object:
-        hook = "_inputs" if isinstance(self.mod, NumpyMod) else "external_inputs"
         with blame(f"mod {self.name}"):
-            return getattr(self.mod, hook, lambda: None)()
+            return getattr(self.mod, "external_inputs", lambda: None)()
 
 
 def choose_mods(mods: Mods | None) -> list[ChosenMod]:
