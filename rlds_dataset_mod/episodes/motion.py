@@ -52,6 +52,11 @@ def waiting_steps(features: Sequence[np.ndarray], tolerance: float) -> np.ndarra
     values = np.hstack(features)
     waiting = np.zeros(len(values), bool)
     with np.errstate(invalid="ignore"):
+        # No band is wider than this, so an episode that moves at both ends needs no closer look.
+        widest = tolerance * np.ptp(values, axis=0).max()
+        ends = values[:_LEAST_WAITING_STEPS], values[-_LEAST_WAITING_STEPS:]
+        if all(np.ptp(end, axis=0).max() > widest for end in ends):
+            return waiting
         bands = np.hstack([_band_widths(feature, tolerance) for feature in features])
         before, after = _steps_within(values, bands), _steps_within(values[::-1], bands)
     if before >= _LEAST_WAITING_STEPS:

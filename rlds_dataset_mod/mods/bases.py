@@ -29,6 +29,11 @@ def as_patterns(keys: Keys) -> list[str]:
     return [keys] if isinstance(keys, str) else list(keys)
 
 
+def is_built_in(hook: object) -> bool:
+    """False for a hook that a user wrote, even on a subclass of a built-in mod."""
+    return getattr(hook, "__module__", "").startswith("rlds_dataset_mod.mods.")
+
+
 class ValueMod(NumpyMod):
     """Changes each value of some features on its own: one frame, or one step's action.
 
@@ -117,8 +122,7 @@ class EpisodeMod(NumpyMod):
         finally:
             episode.reads = None
         # Built-in mods do use what they read as scratch space.
-        is_built_in = getattr(self.edit, "__module__", "").startswith("rlds_dataset_mod.mods.")
-        for key in () if is_built_in else reads.changed_but_not_assigned():
+        for key in () if is_built_in(self.edit) else reads.changed_but_not_assigned():
             warn(
                 f"{self._label} changed the values that it read from {key} but did not assign them, "
                 "so that feature stays as it was. To store them, write: "

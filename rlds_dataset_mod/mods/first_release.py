@@ -17,6 +17,7 @@ import numpy as np
 from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.episodes.pictures import Picture, as_picture, is_plainly_mask
 from rlds_dataset_mod.mods.builtin.label_table import LabelTable
+from rlds_dataset_mod.mods.builtin.pictures import PictureMod
 from rlds_dataset_mod.mods.contract import NumpyMod
 from rlds_dataset_mod.mods.loading.fingerprint import Fingerprint, array_parts, hash_tokens, remembered
 from rlds_dataset_mod.mods.loading.ownership import is_in_package, module_of
@@ -30,6 +31,8 @@ def as_in_first_release(chosen: ChosenMod) -> ChosenMod:
     mod = copy.copy(chosen.mod)
     if isinstance(mod, NumpyMod):
         mod._follows_first_release = True
+    if isinstance(mod, PictureMod):
+        mod._other_picture_rule = _as_picture
     return dataclasses.replace(chosen, mod=mod, follows_first_release=True)
 
 
@@ -75,7 +78,7 @@ def _fingerprint(value: object) -> Fingerprint:
         return Fingerprint("")
 
 
-def as_picture_in_first_release(leaf: Leaf) -> Picture | None:
+def _as_picture(leaf: Leaf) -> Picture | None:
     """It knew no roles, and took any key that holds "depth" for depth."""
     if (picture := as_picture(leaf)) is None:
         return None

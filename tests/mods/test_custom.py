@@ -335,7 +335,7 @@ def test_without_tensorflow_a_slow_mod_gets_the_install_command(robot, tmp_path)
         from rlds_dataset_mod import RldsModError, modify_dataset
         class Slow:
             mod_features = mod_dataset = staticmethod(lambda value: value)
-        for options in ({{"mods": [Slow]}}, {{"plugin": "{tmp_path}/plugin.py"}}):
+        for options in ({{"mods": [Slow]}}, {{"mods": "own", "plugin": "{tmp_path}/plugin.py"}}):
             try:
                 modify_dataset("{robot}", target_dir="{tmp_path}", **options)
             except RldsModError as error:

@@ -7,7 +7,6 @@ import weakref
 
 import numpy as np
 import pytest
-import tensorflow as tf
 import tensorflow_datasets as tfds
 from PIL import Image
 
@@ -227,6 +226,8 @@ def test_bfloat16_and_optional_tensors(tmp_path, modify):
     def edit(episode):
         episode["half"] = episode["half"][::-1]
         episode["maybe"] = np.maximum(episode["maybe"], -1)
+
+    import tensorflow as tf  # Workers import this module, and would each pay for it.
 
     half = F.Tensor(shape=(2,), dtype=tf.bfloat16, encoding="bytes")
     try:

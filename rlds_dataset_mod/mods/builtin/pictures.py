@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import get_args
 
 from rlds_dataset_mod.episodes.cell import Edit
 from rlds_dataset_mod.episodes.leaf import Leaf, Path, fits_shape
-from rlds_dataset_mod.episodes.pictures import CONTENT_OF_ROLE, Content
-from rlds_dataset_mod.episodes.pictures import MIN_SIDE as MIN_SIDE
-from rlds_dataset_mod.episodes.pictures import Picture as Picture
+from rlds_dataset_mod.episodes.pictures import (
+    CONTENT_OF_ROLE,
+    Content,
+    Picture,
+    looks_like_picture,
+)
 from rlds_dataset_mod.episodes.pictures import as_picture as as_picture
-from rlds_dataset_mod.episodes.pictures import cameras as cameras
-from rlds_dataset_mod.episodes.pictures import looks_like_picture as looks_like_picture
 from rlds_dataset_mod.episodes.schema import Schema, is_glob
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.images.planes import Planes
-from rlds_dataset_mod.mods.bases import Keys, ValueMod, as_patterns
-from rlds_dataset_mod.mods.first_release import as_picture_in_first_release
-from rlds_dataset_mod.mods.loading.fingerprint import is_ours
+from rlds_dataset_mod.mods.bases import Keys, ValueMod, as_patterns, is_built_in
 
 
 def observation_path(schema: Schema) -> Path:
@@ -49,6 +48,7 @@ class PictureMod(ValueMod):
     _keys: Keys | None = None
     _roles: Mapping[str, Content] = {}
     _prefers_planes = False
+    _other_picture_rule: Callable[[Leaf], Picture | None] | None = None  # See first_release.py.
 
     def select(self, schema: Schema) -> list[Leaf]:
         if self._keys is not None:
@@ -83,11 +83,11 @@ class PictureMod(ValueMod):
 
     def _edit(self, leaf: Leaf, output: Leaf) -> Edit:
         edit = super()._edit(leaf, output)
-        if not is_ours(self.apply):  # A subclass's own hook sees RGB, on one thread unless it says otherwise.
+        if not is_built_in(self.apply):  # A subclass's own hook sees RGB, and by default on one thread.
             return edit
         on_planes = partial(self._checked_on_planes, leaf, output) if self._has_planar_form(leaf) else None
         return edit._replace(
-            is_thread_safe=True, apply_to_planes=on_planes, prefers_planes=self._prefers_planes
+            is_thread_safe=True, is_pure=True, apply_to_planes=on_planes, prefers_planes=self._prefers_planes
         )
 
     def _checked_on_planes(self, leaf: Leaf, output: Leaf, planes: Planes) -> Planes | None:
@@ -119,6 +119,6 @@ class PictureMod(ValueMod):
             schema = schema.replace(
                 *(leaf.replace(role=role_of[content]) for leaf in self._named(schema, pattern))
             )
-        read = as_picture_in_first_release if self._follows_first_release else as_picture
+        read = self._other_picture_rule or as_picture
         self._pictures = {key: picture for key, leaf in schema.leaves.items() if (picture := read(leaf))}
         return super()._plan(schema)
