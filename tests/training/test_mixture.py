@@ -41,3 +41,8 @@ def test_a_batch_comes_from_different_episodes_at_any_size(episodes):
 def test_an_empty_dataset_cannot_have_a_weight():
     with pytest.raises(ValueError, match=r"datasets\[1\] has no samples"):
         Mixture([3, 0], [1, 1])
+
+
+def test_the_order_never_changes_since_checkpoints_hold_only_a_position():
+    datasets, samples, _ = Mixture([1000, 7], [3, 1], 5).draws(np.arange(6))
+    assert (datasets.tolist(), samples.tolist()) == ([0, 1, 0, 0, 1, 0], [238, 2, 118, 123, 1, 914])
