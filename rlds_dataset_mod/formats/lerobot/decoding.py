@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import overload
+from fractions import Fraction
+from typing import NoReturn, overload
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from rlds_dataset_mod.formats.lerobot.pictures import decode_embedded, is_tiff
 from rlds_dataset_mod.formats.lerobot.video_reading import CameraClip
 from rlds_dataset_mod.images.decode import read_header
 from rlds_dataset_mod.images.encode import encode_jpeg, encode_png
-from rlds_dataset_mod.images.video import VideoFrame
+from rlds_dataset_mod.images.video import PACKET, Clip, VideoFrame, VideoStream
 
 Stored = np.ndarray | CameraClip
 
@@ -56,15 +57,30 @@ class _PictureCells(Sequence[Cell]):
             try:
                 self._cells[step] = self._make(step)
             except DataError as error:
-                self._cells[step] = _failing_cell(self._leaf, DataError, str(error))
+                self._cells[step] = _damaged_cell(self._leaf, str(error))
         return self._cells[step]
 
 
-def _failing_cell(leaf: Leaf, kind: type[Exception], cause: str) -> Cell:
+class _AbsentClip(Clip):
+    """Stands for a video that is not there, until a mod drops the camera or somebody needs a frame."""
+
+    def __init__(self, feature: DeclaredFeature, message: str) -> None:
+        stream = VideoStream("", "missing", "", b"", Fraction(1), "", feature.shape, feature.leaf.dtype.name)
+        super().__init__(stream, np.zeros(1, PACKET), self._refuse)
+        self._message = message
+
+    def decode(self, time: int) -> NoReturn:
+        self._refuse()
+
+    def _refuse(self, *place: int) -> NoReturn:
+        raise RldsModError(self._message)
+
+
+def _damaged_cell(leaf: Leaf, cause: str) -> Cell:
     """Fails when it is used, which is where callers expect a frame's damage to show."""
 
     def fail(_: np.ndarray) -> np.ndarray:
-        raise kind(cause)
+        raise DataError(cause)
 
     return Cell(np.empty((0, 0, 0), leaf.dtype), leaf).edited(Edit(fail, lambda height, width: False))
 
@@ -86,9 +102,11 @@ def feature_column(feature: DeclaredFeature, compresses_frames: bool, stored: St
     return Column(leaf, _PictureCells(leaf, len(frames), compressed))
 
 
-def absent_column(leaf: Leaf, length: int, message: str) -> Column:
-    """Has its steps, so that mods can run until one drops it."""
-    return Column(leaf, [_failing_cell(leaf, RldsModError, message)] * length)
+def absent_column(feature: DeclaredFeature, length: int, message: str) -> Column:
+    # The edit keeps a sink from copying the packets.
+    edit = Edit(lambda pixels: pixels, lambda height, width: False)
+    cell = Cell(VideoFrame(_AbsentClip(feature, message), 0), feature.leaf).edited(edit)
+    return Column(feature.leaf, [cell] * length)
 
 
 def derived_column(leaf: Leaf, episode_index: int, length: int) -> Column:

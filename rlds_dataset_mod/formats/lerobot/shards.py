@@ -135,7 +135,7 @@ class LeRobotShard(Shard):
             loaders[leaf.key] = partial(derived_column, leaf, entry.number, entry.length)
         for feature in sources.features:
             if message := shared.absent_cameras.get(feature.key):
-                loaders[feature.leaf.key] = partial(absent_column, feature.leaf, entry.length, message)
+                loaders[feature.leaf.key] = partial(absent_column, feature, entry.length, message)
         sizes = {key: sum(map(len, _pieces(stored))) for key, stored in values.items()}
         return EpisodeColumns(entry, loaders, sizes)
 

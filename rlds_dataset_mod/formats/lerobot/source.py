@@ -220,15 +220,14 @@ def _with_later_tasks(
 def _absent_cameras(
     folder: Location, cameras: list[str], entries: Sequence[EpisodeEntry], warn: Callable[[str], None]
 ) -> dict[str, str]:
-    absent = {}
-    for position, camera in enumerate(cameras):
-        files = dict.fromkeys(entry.videos[position].file for entry in entries)
-        if files and all(file.size is None for file in files):
-            cure = f'--mods="drop_features({camera!r})"'
-            warn(f"{camera} has no video files, so it cannot be read; {cure} leaves it out.")
-            names = listed((file.location for file in files), 5, "\n  ")
-            absent[camera] = f"{folder} lacks these files:\n  {names}\nTo do without that camera, add {cure}."
-    return absent
+    files = {camera: [entry.videos[n].file for entry in entries] for n, camera in enumerate(cameras)}
+    absent = [camera for camera in cameras if entries and all(file.size is None for file in files[camera])]
+    if not absent:
+        return {}
+    cure = f'--mods="drop_features({(absent if len(absent) > 1 else absent[0])!r})"'
+    warn(f"there are no video files of {listed(absent)}. To do without them, use {cure}.")
+    missing = listed(dict.fromkeys(file.location for camera in absent for file in files[camera]), 5, "\n  ")
+    return dict.fromkeys(absent, f"{folder} lacks these files:\n  {missing}\nTo do without them, add {cure}.")
 
 
 def _with_meaning(

@@ -227,11 +227,13 @@ def test_a_camera_without_files_is_needed_only_until_it_is_dropped(folder, capsy
     declare(folder, {other: {"dtype": "video", "shape": [32, 32, 3]}})
     output, _ = converted(folder, mods=f"subsample_steps(2),drop_features('{other}')")
     assert frame_numbers(output) == [numbers[::2] for numbers in EXPECTED]
-    with pytest.raises(RldsModError, match=rf"(?s)lacks these files.*drop_features\('{other}'\)"):
-        converted(folder, on_error="skip")
+    for to in ("rlds", "same"):
+        with pytest.raises(RldsModError, match=rf"(?s)lacks these files.*drop_features\('{other}'\)"):
+            converted(folder, to=to, on_error="skip")
     capsys.readouterr()
     assert main(["verify", str(folder), "--n_workers=1"]) == 1
     assert f"videos/{other}/chunk-000/file-007.mp4" in capsys.readouterr().out
+    assert main(["inspect", str(folder)]) == 0
 
 
 def test_the_episodes_before_a_crash_are_saved(folder):
