@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -37,6 +38,16 @@ packet_checksum = xxhash.xxh3_64_intdigest
 _MAX_DEPTH_CODE = 4095
 # Threads ask for frames nearly in order, and H.264 may give this many at once.
 _KEPT_FRAMES = 16
+_H264_SLICE, _H264_IDR_SLICE = 1, 5
+
+
+class _Start(enum.Enum):
+    """The keyframe at which decoding starts."""
+
+    NEAREST = enum.auto()
+    FIRST = enum.auto()
+    # A strict decoder takes the lack of the frames before an open keyframe for damage.
+    FIRST_LENIENT = enum.auto()
 
 
 class DepthScale(NamedTuple):
@@ -84,6 +95,7 @@ class Clip:
         self.stream, self.packets, self._read = stream, packets, read
         self._lock = threading.Lock()
         self._decoder: av.VideoCodecContext | None = None
+        self._start = _Start.NEAREST  # The last that gave a frame.
         self._fed = range(0)  # The packets that the decoder has had.
         self._recent: deque[av.VideoFrame] = deque(maxlen=_KEPT_FRAMES)
 
@@ -106,18 +118,41 @@ class Clip:
         import av
 
         with self._lock:
-            try:
-                frame = self._recent_frame(time) or self._decode_until(time)
-                if frame is not None and not frame.is_corrupt:
-                    return frame
-                cause = "the frame cannot be decoded"
-            except (MemoryError, DataError):
+            for start in self._starts(time):
+                try:
+                    frame = self._recent_frame(time) or self._decode_until(time, start)
+                    if frame is not None and not frame.is_corrupt:
+                        self._start = start
+                        return frame
+                    cause = "the frame cannot be decoded"
+                except (MemoryError, DataError):
+                    self._decoder = None
+                    raise
+                except av.FFmpegError as error:
+                    cause = error.strerror or str(error)
                 self._decoder = None
-                raise
-            except av.FFmpegError as error:
-                self._decoder, cause = None, error.strerror or str(error)
+                self._recent.clear()
         seconds = float(time * self.stream.time_base)
         raise DataError(f"{self.stream.file} is corrupt near {seconds:.3f} s ({cause})")
+
+    def _starts(self, time: int) -> Iterator[_Start]:
+        """The next is tried only if the last may have failed on sound packets."""
+        yield self._start
+        if self._start is _Start.NEAREST and self._is_open(self._fed.start):
+            yield _Start.FIRST
+        if self._start is not _Start.FIRST_LENIENT and self._is_open(self._fed.start):
+            yield _Start.FIRST_LENIENT
+
+    def _is_open(self, keyframe: int) -> bool:
+        """Whether later packets may refer to frames before it, as H.264's do unless it is an IDR picture."""
+        if self.stream.codec != "h264" or len(self.stream.extradata) < 5:
+            return False
+        data, position, length_bytes = self.data(keyframe), 0, (self.stream.extradata[4] & 3) + 1
+        while (unit := position + length_bytes) < len(data):
+            if data[unit] & 0x1F in (_H264_SLICE, _H264_IDR_SLICE):
+                return data[unit] & 0x1F == _H264_SLICE
+            position = unit + int.from_bytes(data[position:unit], "big")
+        return False
 
     def keyframe_for(self, time: int) -> int:
         # By time, since a frame that is stored after a keyframe but shown before it needs the earlier one.
@@ -127,14 +162,17 @@ class Clip:
     def _recent_frame(self, time: int) -> av.VideoFrame | None:
         return next((frame for frame in reversed(self._recent) if frame.pts == time), None)
 
-    def _decode_until(self, time: int) -> av.VideoFrame | None:
+    def _decode_until(self, time: int, start: _Start) -> av.VideoFrame | None:
         import av
 
-        first = self.keyframe_for(time)
+        first = self.keyframe_for(time) if start is _Start.NEAREST else 0
         has_passed = bool(self._recent) and (self._recent[-1].pts or 0) > time
         if self._decoder is None or has_passed or not self._fed.start <= first <= self._fed.stop:
             self._recent.clear()
-            self._decoder, self._fed = _new_decoder(self.stream), range(first, first)
+            self._decoder, self._fed = (
+                _new_decoder(self.stream, start is not _Start.FIRST_LENIENT),
+                range(first, first),
+            )
         decoder = self._decoder
         while self._decoder and self._recent_frame(time) is None:
             number, times = self._fed.stop, self.packets["time"]
@@ -202,12 +240,12 @@ def stored_bits(pixel_format: av.VideoFormat) -> int:
     return pixel_format.components[0].bits
 
 
-def _new_decoder(stream: VideoStream) -> av.VideoCodecContext:
+def _new_decoder(stream: VideoStream, is_strict: bool) -> av.VideoCodecContext:
     import av
 
     decoder: Any = av.CodecContext.create(stream.decoder, "r")
     # Otherwise the decoder paints over damage.
-    decoder.options = {"err_detect": "crccheck+explode"}
+    decoder.options = {"err_detect": "crccheck+explode"} if is_strict else {}
     decoder.extradata, decoder.thread_count = stream.extradata or None, 1
     # FFV1's packets do not state their size.
     decoder.height, decoder.width = stream.shape[:2]

@@ -89,8 +89,10 @@ def test_frames_are_those_of_a_plain_decoder_in_any_order_and_on_threads(folder)
             np.testing.assert_array_equal(pixels, expected[row])
 
 
-def test_a_long_clip_is_read_backwards_and_in_jumps(folder):
-    write_video(folder / VIDEO, range(100))
+@pytest.mark.parametrize("settings", ["keyint=9:ref=3", "keyint=10:bframes=2:ref=8:b-pyramid=strict"])
+def test_a_long_clip_with_open_keyframes_is_read_backwards_and_in_jumps(folder, settings):
+    options = {"x264-params": f"{settings}:open-gop=1:scenecut=0:b-adapt=0"}
+    encode(folder / VIDEO, "libx264", "yuv420p", rgb_frames(map(numbered_frame, range(100))), **options)
     edit_table(folder / EPISODES, length=[5, 9, 1, 85])
     steps = np.concatenate([STEPS[:15], range(85)])
     columns = {"timestamp": steps / 30, "frame_index": steps, "task_index": [0] * 100}
