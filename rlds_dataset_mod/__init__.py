@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError
+from rlds_dataset_mod.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rlds_dataset_mod.api.read import open_dataset
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from rlds_dataset_mod.api.write import write_dataset
     from rlds_dataset_mod.engine.summary import Summary
 
-__version__ = "0.3.0"
 __all__ = [
     "DataError",
     "ModError",

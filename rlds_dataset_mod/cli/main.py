@@ -11,9 +11,9 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from rlds_dataset_mod import __version__
 from rlds_dataset_mod.cli.flags import warn_of_repeated_flags, with_explicit_booleans
 from rlds_dataset_mod.cli.status import exit_status
+from rlds_dataset_mod.version import __version__
 
 COMMANDS = {
     "modify": "apply mods to a dataset and write the result",

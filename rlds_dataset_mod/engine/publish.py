@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from rlds_dataset_mod import __version__
 from rlds_dataset_mod.engine.assembly import StagedAssembly, abandon, begin_assembly, move_into_place
 from rlds_dataset_mod.engine.job import Job
 from rlds_dataset_mod.engine.receipt import Receipt, combine_content
@@ -17,6 +16,7 @@ from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.provenance import PROVENANCE_FILE, PROVENANCE_FORMAT, TOOL_NAME
 from rlds_dataset_mod.formats.sink import Assembled
 from rlds_dataset_mod.storage.json_files import dump_json
+from rlds_dataset_mod.version import __version__
 
 
 def publish(job: Job, staging: Staging, receipts: Sequence[Receipt], may_replace: bool, workers: int) -> Json:

@@ -18,7 +18,6 @@ import ray
 from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rlds_dataset_mod import __version__
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.cores import usable_cores
 from rlds_dataset_mod.engine.devices import VISIBLE_DEVICES, resolve_devices
@@ -27,6 +26,7 @@ from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.storage import Location
+from rlds_dataset_mod.version import __version__
 
 NODE_LOSSES = (
     exceptions.WorkerCrashedError,

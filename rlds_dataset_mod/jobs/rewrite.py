@@ -100,6 +100,6 @@ def _identity(pipeline: Pipeline, sink: Sink) -> Json:
     settings = {
         "output": sink.identity(),
         "sequential": pipeline.chain.is_sequential,
-        "fps": not holds_rate and pipeline.options.fps,
+        "fps": not holds_rate and float(pipeline.options.fps or 0),
     }
     return pipeline.identity | {key: value for key, value in settings.items() if value}
