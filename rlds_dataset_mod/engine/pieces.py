@@ -22,7 +22,7 @@ from rlds_dataset_mod.storage import Location
 Output = tuple[str, object]  # An episode's split, and what the sink made of it.
 
 # With this many tasks for each worker, waiting for the last task costs about a tenth of the time.
-_ENOUGH_TASKS_A_WORKER = 6
+_ENOUGH_TASKS_A_WORKER = 7
 # A piece is this share of a worker's work, or one episode.
 _PIECES_A_WORKER = 16
 
@@ -85,8 +85,9 @@ def with_last_in_pieces(tasks: Sequence[Task], plan: Sequence[Span], workers: in
     # A split that is one task may have to be seen in order.
     tasks_in_split = Counter(span.split for span in plan)
     most = -(-_PIECES_A_WORKER * workers // len(plan))
-    result = list(tasks[:-workers])
-    for task in tasks[-workers:]:
+    # Enough pieces to outlast the longest of the tasks that stay whole.
+    result = list(tasks[: -2 * workers])
+    for task in tasks[-2 * workers :]:
         may_cut = tasks_in_split[task.span.split] > 1 and _can_be_read_in_pieces(task)
         count = min(most, task.episodes) if may_cut else 1
         result += _cut(task, count) if count > 1 else [task]

@@ -71,7 +71,7 @@ def test_a_piece_whose_worker_dies_is_done_again(robot, tmp_path, few_tasks):
 
 @pytest.mark.parametrize(
     ("url", "tasks", "workers", "cut"),
-    [("/a", 8, 2, [6, 7]), ("/a", 12, 2, []), ("/a", 8, 1, []), ("/a", 1, 8, []), ("gs://b/a", 8, 2, [])],
+    [("/a", 8, 2, [4, 5, 6, 7]), ("/a", 14, 2, []), ("/a", 8, 1, []), ("/a", 1, 8, []), ("gs://b/a", 8, 2, [])],
 )
 def test_only_the_last_of_few_tasks_are_cut(url, tasks, workers, cut):
     shard = TfdsShard(locate(url), "train", 1000, 0, 1, "")

@@ -6,7 +6,6 @@ import textwrap
 
 import numpy as np
 import pytest
-import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from rlds_dataset_mod import ModError, RldsModError
@@ -61,7 +60,7 @@ def test_images_are_encoded_once_across_a_dataset_mod(robot, modify):
 
 
 def test_a_dataset_mod_may_yield_more_or_fewer_episodes(robot, modify):
-    mod = dataset_mod(lambda ds: ds.flat_map(lambda e: tf.data.Dataset.from_tensors(e).repeat(e["id"] % 3)))
+    mod = dataset_mod(lambda ds: ds.flat_map(lambda e: ds.from_tensors(e).repeat(e["id"] % 3)))
     assert [episode["id"] for episode in read_episodes(modify(robot, [mod], max_episodes=6))] == [
         1,
         2,
@@ -180,6 +179,12 @@ def test_the_numpy_bases(robot, modify):
         modify(robot, "scale(by='x')")
 
 
+def fail_a_check(step):
+    import tensorflow as tf  # Not at the top, since workers import this file.
+
+    return {**step, "action": tf.debugging.check_numerics(step["action"] / 0, "broken")}
+
+
 def numpy_mod(base, **members):
     return type("Custom", (base,), members)
 
@@ -211,7 +216,7 @@ def numpy_mod(base, **members):
         (step_mod(lambda s: {**s, "action": s["action"][:2]}), r"value is \(2,\)"),
         (step_mod(lambda s: {**s, "extra": 1}), "holds extra"),
         (
-            step_mod(lambda s: {**s, "action": tf.debugging.check_numerics(s["action"] / 0, "broken")}),
+            step_mod(fail_a_check),
             "broken",
         ),
     ],
