@@ -134,7 +134,8 @@ def cases(data_dir):
         "depth and arrays": arguments(
             dataset(data_dir, **pictures),
             chunks={"goal_relabeling_strategy": None, "skip_unlabeled": False, "max_action": 2.2},
-            frames={"depth_resize_size": (20, 24)},
+            # OpenVLA fails to resize depth that is stored as an image.
+            frames={"depth_resize_size": {"raw": (20, 24)}},
         ),
         "like DROID": arguments(dataset(data_dir, **like_droid), chunks=chunks),
     }

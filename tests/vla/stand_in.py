@@ -158,13 +158,12 @@ def _with_frames(sample, settings):
 
 def _frame(key, stored, settings):
     is_depth = key.startswith("depth_")
-    size = settings["depth_resize_size" if is_depth else "resize_size"]
+    size = settings["depth_resize_size"].get(key[6:]) if is_depth else settings["resize_size"]
     if isinstance(stored, bytes):
         if not stored:
-            return np.zeros((*size, 1), np.float32) if is_depth else np.zeros((*size, 3), np.uint8)
+            return np.zeros((*(size or (1, 1)), 1), "f4") if is_depth else np.zeros((*size, 3), np.uint8)
         stored = tf.io.decode_image(stored, dtype=tf.float32 if is_depth else tf.uint8)
         stored = stored[..., 0] if is_depth else stored
     if is_depth:
-        resized = tf.image.resize(np.atleast_3d(stored), size, antialias=True).numpy()
-        return resized if np.ndim(stored) == 3 else resized[..., 0]
+        return np.array(tf.image.resize(stored, size, antialias=True) if size else stored)
     return tf.image.resize(stored, size, "lanczos3", antialias=True).numpy().round().clip(0, 255).astype("u1")

@@ -1,7 +1,6 @@
 """The loader held to real checkouts of OpenVLA and OpenVLA-OFT. docs/openvla.md says how to provide them."""
 
 import itertools
-import shutil
 
 import numpy as np
 import pytest
@@ -63,33 +62,29 @@ def test_the_check_tells_the_two_projects_apart(loaders, arms):
     assert other.compare_with(theirs.make_interleaved_dataset, **given)
 
 
-def test_augmented_frames_have_the_same_distribution(loaders, arms, tmp_path):
+def test_augmented_frames_have_the_same_distribution(loaders, tmp_path):
+    step = {
+        "observation": {"image": F.Image(shape=(128, 128, 3))},
+        "action": F.Tensor(shape=(1,), dtype=np.float32),
+    }
+    only = {"observation": {"image": photo(128, 128, seed=3)}, "action": np.float32([0])}
+    write_dataset(tmp_path, {"steps": F.Dataset(step)}, {"train": [{"steps": [only]}]})
+    settings = {"name": "robot", "data_dir": str(tmp_path), "image_obs_keys": {"primary": "image"}}
+    given = arguments(
+        settings | {"action_proprio_normalization_type": "normal", "absolute_action_mask": [True]},
+        chunks={"skip_unlabeled": False, "goal_relabeling_strategy": None},
+        frames={"resize_size": (112, 112), "image_augment_kwargs": stock_augmentation()},
+    )
+
     def measures(loader, **more):
-        given = arguments(
-            dataset(shutil.copytree(arms, tmp_path / loader.__name__)),
-            chunks={"goal_relabeling_strategy": None},
-            frames={"image_augment_kwargs": stock_augmentation()},
-        )
         stream = loader.make_interleaved_dataset(**given, **more)[0].as_numpy_iterator()
-        samples = (s for s in stream if s["observation"]["timestep"][0] == 0 and b" 0" in _instruction(s))
-        frames = np.float32([s["observation"]["image_primary"][0] for s in itertools.islice(samples, 300)])
+        frames = np.float32([s["observation"]["image_primary"][0] for s in itertools.islice(stream, 400)])
         red, green, blue = frames.mean((1, 2)).T
         grey = frames.mean(3)
-        halves = [grey[:, :16].mean((1, 2)), grey[:, :, :18].mean((1, 2))] - grey.mean((1, 2))
-        return [
-            red,
-            red - green,
-            green - blue,
-            grey.std((1, 2)),
-            np.ptp(frames, axis=3).mean((1, 2)),
-            *halves,
-        ]
+        halves = [grey[:, :56].mean((1, 2)), grey[:, :, :56].mean((1, 2))] - grey.mean((1, 2))
+        return [red, red - green, green - blue, grey.std((1, 2)), np.ptp(frames, 3).mean((1, 2)), *halves]
 
     theirs, ours = loaders
     pairs = zip(measures(theirs), measures(ours, seed=0, cache_dir=tmp_path / "cache"), strict=True)
     distances = [ks_2samp(*pair).statistic for pair in pairs]
     assert max(distances) < 0.2, distances
-
-
-def _instruction(sample):
-    return sample["task"]["language_instruction"]
