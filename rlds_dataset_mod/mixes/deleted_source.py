@@ -11,7 +11,7 @@ from rlds_dataset_mod.engine.target import incompleteness
 from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.merged import MergeSettings
-from rlds_dataset_mod.formats.options import RLDS
+from rlds_dataset_mod.formats.options import RLDS, SAME
 from rlds_dataset_mod.formats.registry import open_source
 from rlds_dataset_mod.formats.slices import split_terms
 from rlds_dataset_mod.mixes.entry import MergeEntry, MixEntry
@@ -19,7 +19,7 @@ from rlds_dataset_mod.mixes.outcome import Outcome
 from rlds_dataset_mod.mods.first_release import identity_in_first_release
 from rlds_dataset_mod.mods.loading.choice import choose_mods
 from rlds_dataset_mod.mods.loading.plugins import Plugin
-from rlds_dataset_mod.pipeline.job_identity import OF_THE_SINK, request_identity
+from rlds_dataset_mod.pipeline.job_identity import CORRECTED, OF_THE_SINK, SOURCE_MEANING, request_identity
 from rlds_dataset_mod.storage import Location
 
 
@@ -30,10 +30,10 @@ def finished_without_source(
 
     It is the engine's check for a finished job, less what only the source can tell.
     """
+    folder = entry.output(target_dir) if options.to == RLDS else target_dir / entry.name_in_target
+    faults: list[str] = []
     try:
-        output = open_source(
-            entry.output(target_dir) if options.to == RLDS else target_dir / entry.name_in_target
-        )
+        output = open_source(folder, on_fault=faults.append)
     except RldsModError:
         return None
     target, provenance = output.folder, output.provenance
@@ -41,9 +41,15 @@ def finished_without_source(
         return None
     made = _made(provenance, options)
     asked = _asked(entry, made, options)
+    if options.to != SAME:
+        made["to"], asked["to"] = output.written_as, options.to
+    if options.fps:
+        made["fps"], asked["fps"] = output.schema.fps, options.fps
     flaw = (
         f"it was made differently:\n{describe_differences(made, asked)}"
         if made != asked
+        else f"it is damaged: {faults[0]}"
+        if faults
         else incompleteness(target, provenance, (), options)
     )
     if flaw:
@@ -54,7 +60,7 @@ def finished_without_source(
 def _made(provenance: Json, options: Options) -> Json:
     """The stored identity, with its sources' names in place of their metadata."""
     made, source = dict(provenance["job"]), provenance["source"]
-    for key in OF_THE_SINK:  # They follow from the mods and from the output's format.
+    for key in (*OF_THE_SINK, CORRECTED, SOURCE_MEANING):  # They follow from the rest and from the source.
         made.pop(key, None)
     if options.allow_missing_shards:
         made.pop("missing_shards", None)

@@ -21,14 +21,17 @@ from rlds_dataset_mod.mods.stages import SlowStage, Stage, make_stage
 
 
 class Chain:
-    def __init__(self, mods: Sequence[ChosenMod], schema: Schema, console: Console) -> None:
+    def __init__(
+        self, mods: Sequence[ChosenMod], schema: Schema, console: Console, rate_is_given: bool = False
+    ) -> None:
+        """With `rate_is_given`, a flag states the output's rate, so no mod can leave it unknown."""
         self.input = self.output = schema
         stages: list[Stage] = []
         for chosen in mods:
             if not chosen.is_fast:
                 require_extra("tensorflow", "tf", f"mod {chosen.name}")
             with blame(f"mod {chosen.name}"):
-                stages.append(make_stage(chosen, self.output, console))
+                stages.append(make_stage(chosen, self.output, console, rate_is_given))
             self.output = stages[-1].output
         self._set_stages(stages)
 

@@ -13,15 +13,21 @@ from rlds_dataset_mod.mods.loading.ownership import is_ours
 
 
 def meaning_after(
-    mod: object, is_fast: bool, before: Schema, after: Schema, warn: Callable[[str], None]
+    mod: object,
+    is_fast: bool,
+    before: Schema,
+    after: Schema,
+    warn: Callable[[str], None],
+    rate_is_given: bool,
 ) -> Schema:
     """`after`, less what `mod` may have outdated without saying so. Built-in mods always say."""
     may_change_rate = not is_fast or (isinstance(mod, StepFilter) and not is_ours(mod.keep_steps))
     if may_change_rate and after.fps and after.fps == before.fps and not getattr(mod, "KEEPS_RATE", False):
-        warn(
-            f"it may drop steps, so the rate of {after.fps:g} steps a second is no longer certain. "
-            "If the rate stays, set KEEPS_RATE = True on its class; otherwise give the new one with --fps."
-        )
+        if not rate_is_given:
+            warn(
+                f"it may drop steps, so the rate of {after.fps:g} steps a second is no longer certain. If "
+                "the rate stays, set KEEPS_RATE = True on its class; otherwise give the new one with --fps."
+            )
         after = after.with_meaning(fps=None, assumed_fps=after.fps)
     if not getattr(mod, "KEEPS_NAMES", False):
         inherited = {leaf.names for leaf in before.leaves.values() if leaf.names}

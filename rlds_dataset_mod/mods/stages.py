@@ -164,7 +164,7 @@ def _watched(stage: Stage, mod: object) -> Iterator[None]:
         )
 
 
-def make_stage(chosen: ChosenMod, schema: Schema, console: Console) -> Stage:
+def make_stage(chosen: ChosenMod, schema: Schema, console: Console, rate_is_given: bool) -> Stage:
     if not chosen.is_fast and (opaque := [leaf for leaf in schema.leaves.values() if leaf.kind == "opaque"]):
         raise RldsModError(
             f"{opaque[0].key} is a {opaque[0].describe()}, which cannot pass through mod_dataset; "
@@ -177,7 +177,7 @@ def make_stage(chosen: ChosenMod, schema: Schema, console: Console) -> Stage:
     if overrides(chosen.mod, "mod_features"):
         with holding(running_mod, chosen.mod):
             output = schema_after(chosen.mod.mod_features, schema)
-        output = meaning_after(chosen.mod, False, schema, output, warn_of_mod)
+        output = meaning_after(chosen.mod, False, schema, output, warn_of_mod, rate_is_given)
     else:
         prepared = chosen.mod._prepared(schema)
         prepared._label = chosen.name
@@ -186,7 +186,7 @@ def make_stage(chosen: ChosenMod, schema: Schema, console: Console) -> Stage:
         for note in prepared._notes:
             console.say(f"{chosen.name}: {note}")
         output = prepared._output = meaning_after(
-            prepared, chosen.is_fast, schema, prepared._output, warn_of_mod
+            prepared, chosen.is_fast, schema, prepared._output, warn_of_mod, rate_is_given
         )
         if chosen.is_fast:
             return FastStage(chosen, prepared, output)

@@ -100,7 +100,7 @@ def _nonzero_steps(values: np.ndarray) -> np.ndarray:
 def _carried_rewards(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tally: Tally) -> list[Column]:
     receivers = np.maximum(mask.cumsum() - 1, 0)  # For each step, a position among the kept ones.
     is_lost, columns = np.zeros_like(mask), []
-    for leaf in leaves:
+    for leaf in filter(episode.holds, leaves):
         values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
         lost = _nonzero_steps(values) & ~mask
         if lost.any():
@@ -114,7 +114,7 @@ def _carried_rewards(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tal
 
 def _carried_done(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tally: Tally) -> list[Column]:
     is_lost, columns = np.zeros_like(mask), []
-    for leaf in leaves:
+    for leaf in filter(episode.holds, leaves):
         values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
         lost = _nonzero_steps(values) & ~mask
         if lost.any():

@@ -60,7 +60,7 @@ def fit_mods(
     outputs = [fit.output(options) for fit in fits]
     output = merged_schema(outputs, [fit.member.label for fit in fits]) if len(fits) > 1 else outputs[0]
     if tail:
-        joined = Chain([item for _, item in tail], output, console)
+        joined = Chain([item for _, item in tail], output, console, bool(options.fps))
         output = joined.output
         for fit in fits:
             fit.chain.extend(joined)
@@ -87,7 +87,7 @@ class _MemberFit:
         console: Console,
         is_merge: bool,
     ) -> None:
-        self.member, self._is_merge = member, is_merge
+        self.member, self._is_merge, self._rate_is_given = member, is_merge, bool(options.fps)
         self._console = _MemberConsole(label=member.label, of_the_merge=console) if is_merge else console
         schema = member.source.schema
         if depends_on_image_sizes([item for _, item in steps]):
@@ -101,7 +101,8 @@ class _MemberFit:
 
     def refit(self, steps: list[_Step]) -> None:
         with self._naming_the_member():
-            self.steps, self.chain = steps, Chain([item for _, item in steps], self._input, self._console)
+            self.chain = Chain([item for _, item in steps], self._input, self._console, self._rate_is_given)
+        self.steps = steps
 
     def output(self, options: Options) -> Schema:
         """With the flags applied, so that they can settle a difference between sources."""

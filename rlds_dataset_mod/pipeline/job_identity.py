@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.episodes.leaf import Json
+from rlds_dataset_mod.formats.merged import members_of
 from rlds_dataset_mod.formats.selection import Selection
 from rlds_dataset_mod.formats.slices import slices_in
 from rlds_dataset_mod.formats.source import Source
@@ -11,13 +12,17 @@ from rlds_dataset_mod.mods.loading.plugins import Plugin
 
 # What a job's identity has besides its pipeline's.
 OF_THE_SINK = ("output", "sequential", "fps")
+# What only its source can tell: the features that 0.2.0 treated differently, and what a run stated of it.
+CORRECTED, SOURCE_MEANING = "corrected", "source_meaning"
 
 
 def job_identity(
     source: Source, selection: Selection, mods: list[Json], plugins: list[Plugin], options: Options
 ) -> Json:
+    meanings = [(member.source.provenance or {}).get("meaning") for member in members_of(source)]
     identity = {
         "source": source.identity(),
+        SOURCE_MEANING: any(meanings) and {f"{n}": stated or {} for n, stated in enumerate(meanings, 1)},
         "splits": list(selection.shards),
         "missing_shards": selection.left_out,
     }

@@ -20,7 +20,7 @@ from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.mods.loading.choice import ChosenMod, Mods, choose_mods
 from rlds_dataset_mod.mods.loading.plugins import Plugin
 from rlds_dataset_mod.pipeline.decide import looks_first
-from rlds_dataset_mod.pipeline.earlier_releases import as_begun
+from rlds_dataset_mod.pipeline.earlier_releases import as_begun, with_corrections
 from rlds_dataset_mod.pipeline.first_pass import check_group_key
 from rlds_dataset_mod.pipeline.fitting import fit_mods
 from rlds_dataset_mod.pipeline.holdout import plan_holdout
@@ -28,7 +28,7 @@ from rlds_dataset_mod.pipeline.job_identity import job_identity
 from rlds_dataset_mod.pipeline.merge import Merge
 from rlds_dataset_mod.pipeline.pipeline import Pipeline
 from rlds_dataset_mod.pipeline.recipe import ModRecipe
-from rlds_dataset_mod.storage import PathLike, locate
+from rlds_dataset_mod.storage import Location, PathLike, locate
 
 
 def open_pipeline(
@@ -87,6 +87,7 @@ def pipeline_over(
             "--seed has no effect without --shuffle or --val_fraction. "
             "A mod takes a seed of its own, as in limit_episodes(10, seed=1)."
         )
+    target = _target(source, options, target_dir)
     # Before any of the mods' code runs, which may change what their classes hold.
     as_stored, chosen, identity = as_begun(
         source,
@@ -101,8 +102,10 @@ def pipeline_over(
     )
     console.report(source.notes, source.warnings)
     chain = fit_mods(source, selected, chosen, options, console)
+    member_chains = {chain.for_episode(*extent.span[:2]) for extent in selected.extents}
+    identity = with_corrections(identity, source, member_chains, target, options, console)
     if options.val_by:
-        for member_chain in {chain.for_episode(*extent.span[:2]) for extent in selected.extents}:
+        for member_chain in member_chains:
             check_group_key(member_chain, options.val_by)
     if chain.is_sequential:
         _check_sequential(source, chain, options)
@@ -124,9 +127,14 @@ def output_name(source: Source, options: Options) -> DatasetName:
 
 
 def jobs_begun(source: Source, options: Options, target_dir: PathLike | None) -> list[Json]:
+    target = _target(source, options, target_dir)
+    return stored_identities(target) if target else []
+
+
+def _target(source: Source, options: Options, target_dir: PathLike | None) -> Location | None:
     if not target_dir:
-        return []
-    return stored_identities(output_folder(output_name(source, options), source, options, locate(target_dir)))
+        return None
+    return output_folder(output_name(source, options), source, options, locate(target_dir))
 
 
 def _open_merge(

@@ -198,6 +198,17 @@ def test_without_its_source_a_different_dataset_is_not_finished(mix, flags, mods
     assert cause in mix.stderr and snapshot(mix.out) == outputs
 
 
+def test_without_its_source_the_metadata_the_format_and_the_rate_count_too(mix):
+    assert mix.run("--only=arm", "--fps=10") == 0
+    shutil.rmtree(mix.raw)
+    assert mix.run("--only=arm", "--fps=10") == 0
+    for flag, cause in (("--fps=20", "fps: was 10, now 20"), ("--to=lerobot", "to: was rlds, now lerobot")):
+        assert mix.run("--only=arm", flag) == 1 and cause in mix.stderr
+    (mix.out / "arm" / "1.0.0" / "features.json").unlink()
+    assert mix.run("--only=arm", "--fps=10") == 1
+    assert "it is damaged" in mix.stderr and "features.json" in mix.stderr
+
+
 def test_a_job_array_gives_the_same_datasets(mix, tmp_path):
     assert mix.run(f"--target_dir={tmp_path / 'alone'}") == 0
     assert mix.run("--num_jobs=2", "--job_index=1") == 0

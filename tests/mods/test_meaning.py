@@ -209,6 +209,22 @@ def test_a_users_mod_leaves_nothing_stale(arm, tmp_path, mod, expected, cures):
     assert all(cure in warning for cure, warning in zip(cures, summary.warnings, strict=True))
 
 
+def test_a_given_rate_needs_no_warning(arm, tmp_path):
+    summary = modify_dataset(arm, None, tmp_path, [Odd], fps=15, n_workers=1)
+    assert (meaning(summary.path)["fps"], summary.warnings) == (15, [])
+
+
+def test_a_dataset_is_not_done_once_its_source_means_something_else(arm, tmp_path, modify):
+    def halve(fps, **options):
+        source = modify(arm, None, target_dir=tmp_path / "source", fps=fps, overwrite=True)
+        return meaning(modify(source, "subsample_steps(2)", target_dir=tmp_path / "half", **options))["fps"]
+
+    assert halve(10) == 5
+    with pytest.raises(RldsModError, match="fps: was 10, now 20"):
+        halve(20)
+    assert halve(20, overwrite=True) == 10
+
+
 def test_another_order_is_refused_with_a_cure_that_works(arm, tmp_path):
     backwards = record(tmp_path, joints=("lift", "grip", "pan"))
     with pytest.raises(RldsModError, match="same dimensions in different orders") as refusal:

@@ -147,6 +147,14 @@ def test_a_side_file_that_does_not_match_is_not_trusted(days, tmp_path, capsys, 
     assert "episode_ids.tsv is missing or does not match the shards" in capsys.readouterr().err
 
 
+def test_someone_elses_file_of_that_name_is_named_in_a_warning(days, tmp_path):
+    source = shutil.copytree(days[0], tmp_path / "monday" / "1.0.0")
+    (source / "episode_ids.tsv").write_text("take 1\n")
+    first = modify_dataset(source, None, tmp_path / "first", output_name="copy", n_workers=1)
+    assert "not copied: episode_ids.tsv" in first.warnings[0]
+    assert not modify_dataset(first.path, None, tmp_path / "second", output_name="copy", n_workers=1).warnings
+
+
 @pytest.mark.parametrize("val_by", [None, "task"])
 def test_a_stable_validation_set_keeps_its_episodes_when_data_is_added(days, tmp_path, val_by):
     options = {"val_fraction": 0.4, "stable_val": True, "val_by": val_by}

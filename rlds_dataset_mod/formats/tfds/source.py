@@ -51,11 +51,17 @@ class TfdsSource(Source):
             INFO_FILE,
             FEATURES_FILE,
             PROVENANCE_FILE,
-            IDS_FILE,
             *(name for s in shards for name in (s.name, s.parent.name)),
         }
+        if any(
+            isinstance(shard, TfdsShard) and shard.ids
+            for in_split in self.splits.values()
+            for shard in in_split
+        ):
+            rewritten.add(IDS_FILE)
+        # Someone else's file of that name cannot be copied, since the output has its own.
         return {
-            name: not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
+            name: name != IDS_FILE and not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
             for name, entry in self.files.items()
             if not (name in rewritten or name.endswith(LABELS_SUFFIX) or _STALE.search(name))
         }
