@@ -64,7 +64,7 @@ def _frames(recording: Recording, episode: int, scene: np.ndarray, thing: np.nda
         yield file.getvalue()
 
 
-def _write_sources(recording: Recording, folder: Path) -> None:
+def write_sources(recording: Recording, folder: Path) -> None:
     """The same episodes as RLDS, and as files that lerobot's environment can read."""
     scene, thing = skimage.data.stereo_motorcycle()[0], skimage.data.coffee()[100:, 200:]
     (folder / "episodes").mkdir(parents=True)
@@ -115,7 +115,7 @@ def _their_writer(python: Path, folder: Path, logs: Path) -> tuple[Measurement, 
 
 
 def _speed_rows(recording: Recording, python: Path, folder: Path, logs: Path) -> Iterator[list[str]]:
-    _write_sources(recording, folder)
+    write_sources(recording, folder)
     _export(folder, "warm", logs, "--to=lerobot", "--max_episodes=1")  # Compiles the code.
     theirs, working_seconds = _their_writer(python, folder, logs)
     runs = {"theirs": ("lerobot 0.6.1", theirs)}
@@ -136,7 +136,7 @@ def _speed_rows(recording: Recording, python: Path, folder: Path, logs: Path) ->
 
 def _memory_rows(small: Recording, folder: Path, logs: Path) -> Iterator[list[str]]:
     sizes = small.episodes, _MEMORY_FACTOR * small.episodes
-    _write_sources(replace(small, episodes=sizes[1]), folder)
+    write_sources(replace(small, episodes=sizes[1]), folder)
     for to in ("lerobot", "lerobot-v2.1"):
         few, many = (
             _export(folder, f"{to}-{size}", logs, f"--to={to}", f"--max_episodes={size}").peak_bytes
@@ -145,16 +145,19 @@ def _memory_rows(small: Recording, folder: Path, logs: Path) -> Iterator[list[st
         yield [to, f"{sizes[0]:,} and {sizes[1]:,}", megabytes(few), megabytes(many), ratio(many, few)]
 
 
+def lerobot_python() -> Path:
+    folder = Path(os.environ.get("LEROBOT_ENV") or _REPOSITORY / ".venv-lerobot").absolute()
+    if not (python := folder / "v3.0/bin/python").exists():
+        sys.exit(f"Error: {python} is missing. Run scripts/install_lerobot.sh, or set LEROBOT_ENV.")
+    return python
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.lerobot_export", description=__doc__)
     parser.add_argument("--work_dir", type=Path, required=True)
     parser.add_argument("--tiny", action="store_true", help="Only enough to show that it runs.")
     arguments = parser.parse_args(argv)
-    python = (
-        Path(os.environ.get("LEROBOT_ENV") or _REPOSITORY / ".venv-lerobot").absolute() / "v3.0/bin/python"
-    )
-    if not python.exists():
-        sys.exit(f"Error: {python} is missing. Run scripts/install_lerobot.sh, or set LEROBOT_ENV.")
+    python = lerobot_python()
     recordings = [replace(full, episodes=2, steps=10) if arguments.tiny else full for full in _RECORDINGS]
     small = replace(_FOR_MEMORY, episodes=2) if arguments.tiny else _FOR_MEMORY
     work_dir = arguments.work_dir.expanduser().absolute()

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.episodes.cell import Cell
+from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.errors import RldsModError
@@ -24,13 +25,15 @@ from rlds_dataset_mod.formats.lerobot.shards import EpisodeColumns
 from rlds_dataset_mod.formats.lerobot.source_rows import read_source_row
 from rlds_dataset_mod.formats.lerobot.video_files import MAX_FILE_SECONDS, Video
 
+_PIXELS = "pixels/"
+
 
 @dataclass
 class EncodedEpisode:
     length: int
     stats: np.ndarray  # A summary of the export's `stat_columns`.
     side_row: pa.RecordBatch = field(init=False)
-    # By the keys of `parts.staged_schema`: an array with the steps first, or a list of texts or of files.
+    # By the keys of a block's steps: an array with the steps first, or a list of texts or of files.
     columns: dict[str, np.ndarray | list[str] | list[bytes]] = field(default_factory=dict)
     own_columns: Json = field(default_factory=dict)  # Those of the source's table of episodes.
     videos: dict[str, Video] = field(default_factory=dict)
@@ -44,17 +47,20 @@ class EncodedEpisode:
         )
 
 
-_PIXELS = "pixels/"
-
-
 def pixels_key(camera: str) -> str:
     return _PIXELS + camera
 
 
 def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
     """None for an episode without steps."""
-    episode.check_aligned()
-    length = episode.num_steps
+    keys = export.keys
+    leaves = [*(feature.leaf for feature in keys.features), *filter(None, [keys.instruction])]
+    columns = {leaf.key: episode.column(leaf) for leaf in leaves}
+    lengths = {len(column) for column in columns.values() if column.leaf.per_step}
+    if len(lengths) != 1 or any(leaf.per_step for leaf in keys.extras):
+        episode.check_aligned()  # Only then, as it reads every column again.
+        lengths = {episode.num_steps}
+    (length,) = lengths
     if not length:
         warn("episodes without steps are left out, as LeRobot cannot hold them.")
         return None
@@ -69,13 +75,15 @@ def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
     frames = np.arange(length)
     numbers = {"timestamp": (frames / export.fps).astype(export.declared["timestamp"]["dtype"])}
     numbers["frame_index"] = frames
-    encoded.columns["task_index"] = _tasks(episode, export, length)
-    for feature in export.keys.features:
-        column = episode.column(feature.leaf)
+    encoded.columns["task_index"] = _tasks(
+        columns[keys.instruction.key] if keys.instruction else None, export, length
+    )
+    for feature in keys.features:
+        column = columns[feature.leaf.key]
         if feature.leaf.is_text:
             encoded.columns[feature.key] = _decoded(np.ravel(column.flat_values()), feature.leaf)
         elif feature.is_picture:
-            _add_camera(encoded, episode, feature, export, stored_stats)
+            _add_camera(encoded, episode, column.cells(), feature, export, stored_stats)
         else:
             numbers[feature.key] = np.asarray(column.flat_values()).reshape(length, *feature.shape)
     _add_statistics(encoded, numbers, export, stored_stats)
@@ -87,11 +95,12 @@ def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
 def _add_camera(
     encoded: EncodedEpisode,
     episode: Episode,
+    cells: Sequence[Cell],
     feature: DeclaredFeature,
     export: Export,
     stats: dict[str, Json],
 ) -> None:
-    key, cells = feature.key, episode.column(feature.leaf).cells()
+    key = feature.key
     stored = stats.get(cells[0].leaf.alias or "") if _is_as_stored(episode, feature.leaf, cells) else None
     known = statistics.from_json(stored, export.shapes[key], export.version)
     try:
@@ -141,11 +150,10 @@ def _add_statistics(
             warn(f"{key} holds NaN or infinite values, so its statistics cannot be used to normalise it.")
 
 
-def _tasks(episode: Episode, export: Export, length: int) -> list[str]:
-    leaf = export.keys.instruction
-    if leaf is None:
+def _tasks(instruction: Column | None, export: Export, length: int) -> list[str]:
+    if instruction is None:
         return [export.default_task] * length
-    values = np.asarray(episode.column(leaf).flat_values())
+    leaf, values = instruction.leaf, np.asarray(instruction.flat_values())
     stored = values.tolist() if leaf.is_text else [bytes(row[row != 0].astype(np.uint8)) for row in values]
     tasks = [text or export.default_task for text in _decoded(stored, leaf)]
     return tasks if leaf.per_step else tasks * length

@@ -54,9 +54,11 @@ class KeyMap:
             )
         keys = {feature.key for feature in self.features}
         if lacking := [key for key in VECTOR_KEYS if key not in keys]:
+            actions = [f.leaf.key.removeprefix("steps/") for f in self.features if f.leaf.role == "action"]
+            example = f", as in rename_feature({actions[0]!r}, 'action')" if len(actions) == 1 else ""
             warnings.append(
                 f"the output has no {' and no '.join(lacking)}, which most policies look for. "
-                "Mods such as rename_feature can give a feature that name."
+                f"A mod can give a feature that name{example * ('action' in lacking)}."
             )
         return warnings
 
@@ -66,7 +68,8 @@ def map_keys(schema: Schema, version: str, video: str | None, original: Original
     schema = with_guessed_roles(schema)
     stored = original.features if original else {}
     key_map = KeyMap(instruction=_instruction(schema, original))
-    uses_video = video != "none" and bool(video or not original or original.info.get("video_path"))
+    had_video = any(source.declaration["dtype"] == "video" for source in stored.values())
+    uses_video = video != "none" and bool(video or had_video or not original)
     taken = {*POSITION_COLUMNS, TASK}
     for leaf in schema.leaves.values():
         source = stored.get(leaf.key)
@@ -83,12 +86,12 @@ def map_keys(schema: Schema, version: str, video: str | None, original: Original
             while key in taken:
                 key = f"rlds.{key}"
             taken.add(key)
-            if dtype == "image" and uses_video and _becomes_video(leaf, shape, source, video, version):
+            if dtype == "image" and uses_video and _becomes_video(leaf, source, video, version):
                 dtype = "video"
             elif dtype == "string" and key.startswith(ANNOTATION_PREFIX):
                 # GR00T looks these up in the table of tasks.
-                dtype = source.declaration["dtype"] if source and source.leaf.is_text else "int64"
-                dtype = dtype if dtype == "string" else "int64" if np.dtype(dtype).itemsize < 4 else dtype
+                stated = source.declaration["dtype"] if source else None
+                dtype = stated if stated in ("string", "int32") else "int64"
             key_map.features.append(DeclaredFeature(key, dtype, shape, leaf))
         else:
             key_map.extras.append(leaf)
@@ -152,12 +155,14 @@ def _is_picture(leaf: Leaf, shape: tuple[int, ...]) -> bool:
     return channels == 1 and is_known_as_one and leaf.dtype in (np.uint8, np.uint16, np.int32, np.float32)
 
 
-def _becomes_video(
-    leaf: Leaf, shape: tuple[int, ...], source: SourceFeature | None, video: str | None, version: str
-) -> bool:
-    is_colour = leaf.dtype == np.uint8 and shape[2] == 3 and not must_be_exact(leaf)
-    if source is None or (video and is_colour):
-        return is_colour
+def is_colour(picture: Leaf) -> bool:
+    """Whether the usual lossy video can hold it."""
+    return picture.dtype == np.uint8 and picture.shape[2:] == (3,) and not must_be_exact(picture)
+
+
+def _becomes_video(leaf: Leaf, source: SourceFeature | None, video: str | None, version: str) -> bool:
+    if source is None or (video and is_colour(leaf)):
+        return is_colour(leaf)
     info = source.declaration.get("info") or {}
     # lerobot reads its own depth videos only from version 3.0 on.
     is_readable = version == V3 or not ("video.depth_min" in info or info.get("video.pix_fmt") == "gray12le")

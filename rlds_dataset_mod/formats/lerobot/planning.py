@@ -11,8 +11,8 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.lerobot.declarations import declare_features
 from rlds_dataset_mod.formats.lerobot.export import Export, as_number
-from rlds_dataset_mod.formats.lerobot.key_map import KeyMap
-from rlds_dataset_mod.formats.lerobot.layout import V3, DeclaredFeature
+from rlds_dataset_mod.formats.lerobot.key_map import KeyMap, is_colour
+from rlds_dataset_mod.formats.lerobot.layout import V3
 from rlds_dataset_mod.formats.lerobot.original import Original, first_clips
 from rlds_dataset_mod.formats.lerobot.source import LeRobotSource
 from rlds_dataset_mod.formats.lerobot.video_settings import VideoSettings, settings_like
@@ -75,7 +75,7 @@ def plan_export(
     for feature in (feature for feature in keys.features if feature.dtype == "video"):
         is_exact = must_be_exact(feature.leaf)
         chosen = stored.get(feature.key)
-        if chosen is None or (options.video not in (None, chosen.codec) and _is_colour(feature)):
+        if chosen is None or (options.video not in (None, chosen.codec) and is_colour(feature.leaf)):
             usual = next(iter(stored.values())).codec if stored else DEFAULT_CODEC
             chosen = VideoSettings(options.video or usual)
         settings[feature.key] = replace(
@@ -86,16 +86,12 @@ def plan_export(
     return Export(version, rate, schema.robot, keys, declared, settings, options.instruction or "", original)
 
 
-def _is_colour(feature: DeclaredFeature) -> bool:
-    return feature.shape[2] == 3 and feature.leaf.dtype.itemsize == 1 and not must_be_exact(feature.leaf)
-
-
 def camera_notes(export: Export, stored: dict[str, VideoSettings], touched: Touched) -> list[str]:
+    if not export.cameras:
+        return []
     if not stored:
-        codecs = listed({settings.codec for settings in export.video_settings.values()})
-        return [f"Cameras become {codecs} videos, which lose detail; --video=none keeps the images."] * bool(
-            codecs
-        )
+        codec = export.video_settings[export.cameras[0].key].codec
+        return [f"Cameras become {codec} videos, which lose detail; --video=none keeps the images."]
     lines = []
     for camera in export.cameras:
         codec, old = export.video_settings[camera.key].codec, stored.get(camera.key)

@@ -25,6 +25,8 @@ class VideoSettings:
     crf: float | None = None
     quantiser: int | None = None
     preset: str | None = None
+    # The bits in a frame of the source and its pixels, which stand for a quality that is not stated.
+    frame_size: tuple[float, int] | None = None
     is_lossless: bool = False
     depth_scale: DepthScale | None = None
 
@@ -33,6 +35,12 @@ class VideoSettings:
         if self.codec in ("h264", "hevc") and (shape[0] % 2 or shape[1] % 2):
             return replace(self, pixel_format=re.sub("42[02]", "444", self.pixel_format))
         return self
+
+    def bits_a_frame(self, shape: tuple[int, ...]) -> float | None:
+        if self.frame_size is None or self.is_lossless or (self.crf, self.quantiser) != (None, None):
+            return None
+        bits, pixels = self.frame_size
+        return bits * (shape[0] * shape[1] / pixels) ** 0.75  # A smaller picture has more detail in a pixel.
 
 
 def settings_like(clip: Clip, info: Json) -> VideoSettings:
@@ -51,6 +59,7 @@ def settings_like(clip: Clip, info: Json) -> VideoSettings:
         quantiser=int(quantiser[1]) if quantiser else None,
         # A graphics card's encoder has presets of its own.
         preset=str(stated["preset"]) if _is_preset(stream.codec, str(stated["preset"])) else None,
+        frame_size=(8 * float(clip.packets["size"].mean()), stream.shape[0] * stream.shape[1]),
         is_lossless=b" lossless" in headers,
         depth_scale=stream.depth_scale,
     )

@@ -60,36 +60,42 @@ def encode_video(
     return _encode(_converted(frames(), settings), feature, settings, rate)
 
 
-def _encoder(settings: VideoSettings) -> tuple[str, dict[str, str]]:
+def _encoder(settings: VideoSettings, bit_rate: int) -> tuple[str, dict[str, str]]:
     """Each has one thread: the workers fill the cores, and the bytes do not depend on the machine."""
     codec, is_lossless = settings.codec, settings.is_lossless
     crf = _LEROBOT_CRF if settings.crf is None else settings.crf
-    quantiser = 0 if is_lossless else settings.quantiser
-    quality = f"crf={crf:g}" if quantiser is None else f"qp={quantiser}"
-    if codec == "h264" and (quantiser == _X264_QUANTISER or (quantiser, settings.crf) == (None, None)):
-        tuned = f"qp={_X264_QUANTISER}:{_X264_TUNING}:{_X264_JOINABLE}"
-        return "libx264", {"preset": "superfast", "tune": "psnr", "x264-params": tuned}
-    if codec == "h264":
-        return "libx264", {
-            "preset": settings.preset or "medium",
-            "x264-params": f"{quality}:{_X264_JOINABLE}",
-        }
-    if codec == "hevc":
-        parameters = f"{'lossless=1' if is_lossless else quality}:{_X265_JOINABLE}"
-        return "libx265", {"preset": settings.preset or "medium", "x265-params": parameters}
     if codec == "av1":
         options = {"preset": settings.preset or _LEROBOT_AV1_PRESET, "crf": str(round(crf))}
         return "libsvtav1", options | {"svtav1-params": "lp=1" + ":lossless=1" * is_lossless}
     if codec == "vp9":
         return "libvpx-vp9", {"lossless": "1"} if is_lossless else {"crf": str(round(crf)), "b": "0"}
-    # FFmpeg's own encoders, such as MPEG-4's, would otherwise aim at a rate meant for tiny pictures.
-    return codec, {"qmin": "2", "qmax": "3"}
+    if codec not in ("h264", "hevc"):  # FFmpeg's own, such as the MPEG-4 that OpenCV writes.
+        return codec, {"b": str(bit_rate), "qmax": "4"}
+
+    if is_lossless:
+        quality = "qp=0" if codec == "h264" else "lossless=1"
+    elif bit_rate:  # The limit keeps a still first episode from spoiling the others.
+        quality = f"bitrate={max(bit_rate // 1000, 1)}:qpmax={_X264_QUANTISER}"
+    elif settings.crf is not None:
+        quality = f"crf={crf:g}"
+    else:
+        quality = f"qp={_X264_QUANTISER if settings.quantiser is None else settings.quantiser}"
+    if codec == "hevc":
+        return "libx265", {
+            "preset": settings.preset or "medium",
+            "x265-params": f"{quality}:{_X265_JOINABLE}",
+        }
+    if quality == f"qp={_X264_QUANTISER}":
+        tuned = f"{quality}:{_X264_TUNING}:{_X264_JOINABLE}"
+        return "libx264", {"preset": "superfast", "tune": "psnr", "x264-params": tuned}
+    return "libx264", {"preset": settings.preset or "medium", "x264-params": f"{quality}:{_X264_JOINABLE}"}
 
 
 def _encode(
     frames: Iterator[av.VideoFrame], feature: DeclaredFeature, settings: VideoSettings, rate: Fraction
 ) -> Video:
-    (encoder, options), tick, file = _encoder(settings), 1 / rate, io.BytesIO()
+    encoder, options = _encoder(settings, round((settings.bits_a_frame(feature.shape) or 0) * rate))
+    tick, file = 1 / rate, io.BytesIO()
     try:
         with av.open(file, "w", format="mp4") as container:
             stream = container.add_stream(encoder, rate, options=options)

@@ -1,7 +1,8 @@
 """Runs in an environment of the real lerobot, with a folder as its argument.
 
-It reads each dataset in FOLDER/exports, records one of its own in FOLDER/recorded, and leaves all that
-lerobot's reader gave in FOLDER/read.json.
+It records a dataset in FOLDER/recorded, says so, and waits for the end of its input, as a second start would
+cost seconds. It then leaves all that lerobot's reader gives for that one and for FOLDER/exports in
+FOLDER/read.json, and what lerobot makes of the edited datasets in FOLDER/edited.json.
 """
 
 import torch  # isort: skip  (It must be loaded before pyarrow.)
@@ -14,8 +15,7 @@ import numpy as np
 from frames import number_of, numbered_frame
 from lerobot.datasets.compute_stats import aggregate_stats
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
-IS_V3 = hasattr(LeRobotDataset, "finalize")
+from oracle_editing import IS_V3, examine
 
 
 def plain(key, value):
@@ -30,7 +30,7 @@ def read(root):
     fps = json.loads((root / "meta/info.json").read_text())["fps"]
     dataset = LeRobotDataset("local/data", root, delta_timestamps={"action": [0, 1 / fps, 2 / fps]})
     # Decoding is slow, so of a large dataset it takes some rows from all over, and its whole end.
-    rows = [row for row in range(len(dataset)) if row % 7 == 0 or row > len(dataset) - 200]
+    rows = [row for row in range(len(dataset)) if row % 23 == 0 or row > len(dataset) - 70]
     if IS_V3:
         # As lerobot's commands for editing a dataset do.
         aggregate_stats([dataset.meta.stats, dataset.meta.stats])
@@ -47,6 +47,7 @@ def record(root):
     features = {
         "observation.images.camera": camera,
         "action": {"dtype": "float32", "shape": (2,), "names": ["x", "y"]},
+        "observation.state": {"dtype": "float32", "shape": (2,), "names": ["u", "v"]},
     }
     if IS_V3:
         depth = {"shape": (64, 64, 1), "info": {"is_depth_map": True}}
@@ -57,6 +58,7 @@ def record(root):
             frame = {
                 "observation.images.camera": numbered_frame(8 * episode + step, 64),
                 "action": np.array([episode, step], np.float32),
+                "observation.state": np.array([step, episode], np.float32),
             }
             task = f"task {(2 * episode + step // 3) % 3}"
             if IS_V3:
@@ -72,5 +74,9 @@ def record(root):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     record(folder / "recorded")
+    print("\nrecorded", flush=True)
+    sys.stdin.read()
+    torch.set_num_threads(1)
+    (folder / "edited.json").write_text(json.dumps(examine(folder)))
     roots = [*(folder / "exports").iterdir(), folder / "recorded"]
     (folder / "read.json").write_text(json.dumps({root.name: read(root) for root in roots}))

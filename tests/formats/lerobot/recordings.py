@@ -19,6 +19,8 @@ ENCODERS = {
     "h264": ("libx264", {"x264-params": "keyint=2:scenecut=0:bframes=0:crf=18"}),
     "h264 with B-frames": ("libx264", {"x264-params": "keyint=6:scenecut=0:b-adapt=0"}),
     "h264 with open groups": ("libx264", {"x264-params": "keyint=6:scenecut=0:b-adapt=0:open-gop=1"}),
+    "h264 at a bit rate": ("libx264", {"x264-params": "bitrate=400"}),
+    "mpeg4": ("mpeg4", {"g": "6", "b": "400000"}),
     "hevc": ("libx265", {"x265-params": "keyint=4:scenecut=0:pools=none:log-level=error"}),
 }
 STATISTICS = {"min": 0.0, "max": 1.0, "mean": 0.5, "std": 0.25}

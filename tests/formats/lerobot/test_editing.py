@@ -9,9 +9,10 @@ import av
 import numpy as np
 import pytest
 
-from rlds_dataset_mod import convert_dataset, merge_datasets
+from rlds_dataset_mod import convert_dataset, merge_datasets, open_dataset
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.lerobot import encoding
+from rlds_dataset_mod.formats.lerobot import sink
+from rlds_dataset_mod.mod_functions import TfdsModFunction
 from rlds_dataset_mod.mods import EpisodeMod, StepFilter
 from tests.formats.lerobot.frames import number_of
 from tests.formats.lerobot.recordings import (
@@ -29,7 +30,6 @@ from tests.formats.lerobot.test_export import all_files
 from tests.support import edit_json, psnr, read_json
 
 VERSIONS = pytest.mark.parametrize("version", ["v3.0", "v2.1"])
-TO = {"v3.0": "lerobot", "v2.1": "lerobot-v2.1"}
 WITHOUT_THE_SECOND = "train[:1]+train[2:]"
 
 
@@ -192,6 +192,86 @@ def test_subsampling_keeps_the_colours_and_halves_the_rate(tmp_path, convert):
     assert (frame.colorspace, frame.color_range) == (1, 2)
 
 
+@pytest.mark.parametrize("encoder", ["h264 at a bit rate", "mpeg4"])
+def test_a_stream_that_states_no_quality_keeps_its_detail(recorded, convert, encoder):
+    source = recorded("v3.0", encoder)
+    output = convert(source, "same", mods="subsample_steps(2)", max_episodes=1)
+    # The frames' noise is about 39 dB, and the export's own quality would smooth it away.
+    assert psnr(frames_of(output, form="yuv420p"), frames_of(source, form="yuv420p")[:9:2]) > 46
+
+
+class HalveActions(TfdsModFunction):
+    @classmethod
+    def mod_features(cls, features):
+        return features
+
+    @classmethod
+    def mod_dataset(cls, dataset):
+        def halve(step):
+            return step | {"action": step["action"] / 2}
+
+        return dataset.map(lambda episode: episode | {"steps": episode["steps"].map(halve)})
+
+
+def test_a_tensorflow_mod_of_the_actions_leaves_the_videos_alone(recorded, convert):
+    source = recorded("v3.0", "av1")
+    output = convert(source, "same", mods=[HalveActions])
+    assert_exact(output, source)
+    row = episodes_of(output)[0]
+    assert (row["by"], row[f"stats/{TOP}/mean"], row["stats/action/max"]) == (
+        "Ada",
+        [[[0.5]]] * 3,
+        [4, 0, 0.5],
+    )
+
+
+def test_depth_of_ten_bits_keeps_every_level_when_it_is_encoded_again(recorded, convert, tmp_path):
+    source, depth = (
+        shutil.copytree(recorded("v2.1", "h264", (3,)), tmp_path / "robot"),
+        "observation.images.depth",
+    )
+    levels = np.arange(3 * 64 * 64, dtype=np.uint16).reshape(3, 64, 64) % 1000
+    (file := source / f"videos/chunk-000/{depth}/episode_000000.mp4").parent.mkdir()
+    with av.open(file, "w") as video:
+        stream = video.add_stream("libx265", 30, options={"x265-params": "lossless=1:log-level=error"})
+        stream.width, stream.height, stream.pix_fmt = 64, 64, "yuv420p10le"
+        for plane in levels:
+            frame = av.VideoFrame(64, 64, "yuv420p10le")
+            for target, values in zip(frame.planes, (plane, 512, 512), strict=True):
+                np.frombuffer(target, "<u2").reshape(target.height, -1)[:, : target.width] = values
+            video.mux(stream.encode(frame))
+        video.mux(stream.encode(None))
+    declared = {"dtype": "video", "shape": [64, 64, 3], "info": {"video.is_depth_map": True}}
+    edit_json(source / "meta/info.json", lambda info: info["features"].update({depth: declared}))
+    for mods, expected in {
+        "subsample_steps(2)": levels[::2],
+        "flip_images('depth')": levels[..., ::-1],
+    }.items():
+        output = convert(source, "same", mods=mods)
+        assert info_of(output)["features"][depth] == declared
+        with av.open(next(output.glob(f"videos/*/{depth}/*"))) as video:
+            planes = [np.frombuffer(bytes(frame.planes[0]), "<u2") for frame in video.decode(video=0)]
+        np.testing.assert_array_equal([plane.reshape(64, -1)[:, :64] for plane in planes], expected)
+
+
+def test_each_episode_keeps_its_id(recorded, convert):
+    def identities(folder):
+        return [(episode.id, episode.origin) for episode in open_dataset(folder)["train"]]
+
+    source = recorded("v3.0", "av1")
+    output = convert(source, "lerobot-v2.1", mods=[DoubleActions()], splits=WITHOUT_THE_SECOND)
+    assert identities(convert(output, "same")) == identities(source)[::2]
+    assert len(set(identities(source))) == 3
+
+
+def test_an_added_feature_of_episodes_comes_back_beside_the_usual_flags(recorded, merge):
+    sources = [recorded("v3.0", "h264", first=first) for first in (0, 64)]
+    output = merge(*sources, source_key="day")
+    assert info_of(output)["features"] == info_of(sources[0])["features"]
+    episodes = list(open_dataset(output)["train"])
+    assert len({episode["day"] for episode in episodes}) == 2 and episodes[0]["is_first"][0]
+
+
 def test_an_explicit_video_decides(recorded, convert):
     source = recorded("v3.0", "av1")
     recoded = convert(source, "same", video="h264", max_episodes=1)
@@ -299,16 +379,16 @@ def test_annotations_keep_their_sentences_through_rlds(recorded, convert):
 @VERSIONS
 def test_resuming_and_job_arrays_give_the_same_bytes(recorded, convert, tmp_path, monkeypatch, version):
     source = recorded(version, "h264 with B-frames")
-    expected, tasks, seen = all_files(convert(source, "same")), encoding._tasks, []
+    expected, encode, seen = all_files(convert(source, "same")), sink.encode_episode, []
 
     def failing(episode, *others):
         seen.append(episode.index)
         if seen == [0, 1, 2]:
             raise RldsModError("stop")
-        return tasks(episode, *others)
+        return encode(episode, *others)
 
     with monkeypatch.context() as patch:
-        patch.setattr(encoding, "_tasks", failing)
+        patch.setattr(sink, "encode_episode", failing)
         with pytest.raises(RldsModError, match="stop"):
             convert(source, "same", target_dir=tmp_path / "resumed")
         assert all_files(convert(source, "same", target_dir=tmp_path / "resumed")) == expected

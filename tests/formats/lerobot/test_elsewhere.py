@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,8 @@ import psutil
 import pytest
 
 from rlds_dataset_mod import convert_dataset
+from rlds_dataset_mod.cli.main import main
+from tests.formats.lerobot.recordings import info_of
 from tests.formats.lerobot.test_export import all_files
 from tests.storage.buckets import open_bucket
 from tests.support import REPOSITORY, read_records, run_command
@@ -35,7 +38,23 @@ def test_a_bucket_is_written_and_read(robot, convert, monkeypatch):
         assert {key.removeprefix("out/robot/"): bucket.get(key) for key in bucket.keys("out/")} == all_files(
             local
         )
-        assert read_records(convert(url), "val") == read_records(convert(local), "val")
+        edited = convert_dataset(url, f"{bucket.url}/edited", "same", n_workers=1).path
+        assert read_records(convert(edited), "val") == read_records(convert(local), "val")
+
+
+def test_the_recipe_for_a_days_recordings_runs(robot, modify, tmp_path, monkeypatch):
+    modify(robot, None, target_dir=tmp_path / "demo_data", output_name="demo", max_episodes=6, splits="train")
+    monkeypatch.chdir(tmp_path)
+    code = "".join(
+        re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/lerobot-editing.md").read_text(), re.DOTALL)
+    )
+    for line in code.replace("\\\n", "").splitlines():
+        program, *words = shlex.split(line)
+        if program == "rlds-mod":
+            assert main([*words, "--n_workers=1"]) == 0, line
+        else:
+            subprocess.run(["bash", "-ec", line], check=True)
+    assert info_of(tmp_path / "clean/robot")["total_episodes"] == 5
 
 
 def test_the_examples_of_the_manual_run(robot, modify, tmp_path):

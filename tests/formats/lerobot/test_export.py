@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.lerobot import cameras, encoding, parts, statistics
+from rlds_dataset_mod.formats.lerobot import cameras, parts, sink, statistics
 from tests.formats.lerobot.frames import number_of, numbered_frame
 from tests.formats.lerobot.recordings import data_of, frames_of, info_of
 from tests.support import (
@@ -182,7 +182,7 @@ def test_resuming_arrays_and_workers_give_the_same_bytes(robot, convert, tmp_pat
     expected = all_files(convert(robot, to, **options))
     assert json.loads(expected["meta/info.json"])["total_episodes"] == 8
 
-    encode, seen = encoding._tasks, []
+    encode, seen = sink.encode_episode, []
 
     def failing(episode, *others):
         seen.append(episode.index)
@@ -191,7 +191,7 @@ def test_resuming_arrays_and_workers_give_the_same_bytes(robot, convert, tmp_pat
         return encode(episode, *others)
 
     with monkeypatch.context() as patch:
-        patch.setattr(encoding, "_tasks", failing)
+        patch.setattr(sink, "encode_episode", failing)
         with pytest.raises(RldsModError, match="stop"):
             convert(robot, to, target_dir=tmp_path / "resumed", **options)
         assert all_files(convert(robot, to, target_dir=tmp_path / "resumed", **options)) == expected

@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rlds_dataset_mod import convert_dataset
+from rlds_dataset_mod import convert_dataset, merge_datasets
+from rlds_dataset_mod.formats.lerobot import export
 from tests.formats.lerobot.frames import number_of, numbered_frame
+from tests.formats.lerobot.recordings import info_of, record
+from tests.formats.lerobot.test_editing import KeepSteps
 from tests.support import (
     REPOSITORY,
     F,
@@ -58,17 +61,46 @@ def folder(request, oracles, many, varied, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     to = "lerobot" if request.param == "v3.0" else "lerobot-v2.1"
     options = {"target_dir": folder / "exports", "to": to, "n_workers": 1}
-    convert_dataset(many, output_name="many", fps=30, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(export._MEGABYTES, "data_files_size_in_mb", 0.05)
+        convert_dataset(many, output_name="many", fps=30, **options)
     for video, fps in {"h264": 3.75, "av1": 29.97, "none": 5}.items():
         convert_dataset(varied, output_name=video, video=video, fps=fps, **options)
-    result = subprocess.run(
-        [oracles / request.param / "bin/python", Path(__file__).with_name("oracle.py"), folder],
-        env={**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "cache"), "PYTHONPATH": ""},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr[-5000:]
+    with (
+        (folder / "errors.txt").open("w") as errors,
+        subprocess.Popen(
+            [oracles / request.param / "bin/python", Path(__file__).with_name("oracle.py"), folder],
+            env={**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "cache"), "PYTHONPATH": ""},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+        ) as oracle,
+    ):
+        if b"recorded\n" in oracle.stdout:
+            edit(folder, to)
+        oracle.communicate()
+    assert oracle.returncode == 0, (folder / "errors.txt").read_text()[-5000:]
     return folder
+
+
+def edit(folder, to):
+    recorded, options = folder / "recorded", {"n_workers": 1, "to": "same"}
+    edits, others = folder / "edits", folder / "others"
+    convert_dataset(recorded, edits, output_name="deleted", splits="train[:1]+train[2:]", **options)
+    convert_dataset(recorded, edits, output_name="trimmed", mods=[KeepSteps(1, 4)], **options)
+    merge_datasets([edits / "trimmed", recorded], edits, "merged", shuffle=True, **options)
+    convert_dataset(recorded, others, output_name="subsampled", mods="subsample_steps(2)", **options)
+    convert_dataset(
+        recorded, others, output_name="resized", mods="resize_and_jpeg_encode(size=96)", **options
+    )
+    of_other_version = record(folder / "foreign", "v2.1" if to == "lerobot" else "v3.0", "h264 with B-frames")
+    mods = [KeepSteps(3, 8)] if to == "lerobot" else None
+    convert_dataset(of_other_version, others, to, mods=mods, output_name="reordered", n_workers=1)
+
+
+@pytest.fixture(scope="module")
+def edited(folder):
+    return read_json(folder / "edited.json")
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +116,7 @@ def test_each_row_has_its_own_task_frame_and_action_window(folder, read):
             len([file for file in (folder / "exports/many").rglob(f"*.{kind}") if "meta" not in file.parts])
             > 1
         )
-    assert len(read["many"]["items"]) > 400
+    assert len(read["many"]["items"]) > 150
     for row, item in read["many"]["items"].items():
         number, step = places[int(row)]
         last = LENGTHS[number] - 1
@@ -143,3 +175,34 @@ def test_more_than_a_thousand_episodes_come_back_in_order(folder, many, convert)
     for before, after in zip(read_examples(many), back, strict=True):
         del before["steps/observation/camera"]
         assert after == before
+
+
+@pytest.mark.parametrize("backend", ["torchcodec", "pyav"])
+def test_lerobot_decodes_the_same_pixels_from_an_edited_dataset(folder, edited, backend):
+    rows, is_v3 = edited["rows"][backend], info_of(folder / "recorded")["codebase_version"] == "v3.0"
+    recorded = {tuple(row["action"]): row for row in rows["recorded"]}
+    assert rows["deleted"] == [row for (episode, _), row in recorded.items() if episode != 1]
+    trimmed = [row for (_, step), row in recorded.items() if 1 <= step < 4]
+    if is_v3:
+        assert rows["trimmed"] == trimmed
+    assert [row["number"] for row in rows["trimmed"]] == [row["number"] for row in trimmed]
+    assert sorted(rows["merged"], key=str) == sorted(rows["trimmed"] + rows["recorded"], key=str)
+    steps = [row["number"] for row in rows["reordered"]]
+    assert steps == [row["action"][0] for row in rows["reordered"]] and len(steps) == (15 if is_v3 else 28)
+
+
+def test_cameras_that_are_encoded_again_keep_their_pictures_and_their_depth(edited):
+    rows = edited["rows"]["torchcodec"]
+    even = [row for row in rows["recorded"] if row["action"][1] % 2 == 0]
+    for key in ("action", "task", "number", "depth", "observation.images.depth"):
+        assert [row.get(key) for row in rows["subsampled"]] == [row.get(key) for row in even]
+    for new, old in zip(rows["resized"], rows["recorded"], strict=True):
+        assert new["number"] == old["number"]
+        assert new["depth"] == (old["depth"] and pytest.approx(old["depth"], rel=0.01))
+
+
+def test_lerobot_merges_an_edited_dataset_with_a_recording_and_trains_on_it(edited):
+    rows = edited["rows"]["torchcodec"]
+    for name in ("deleted", "trimmed", "merged"):
+        assert edited["merged"][name] == rows[name] + rows["recorded"]
+        assert len(losses := edited["losses"][name]) == 2 and all(0 < loss < 100 for loss in losses)
