@@ -245,7 +245,7 @@ def test_depth_of_ten_bits_keeps_every_level_when_it_is_encoded_again(recorded, 
     edit_json(source / "meta/info.json", lambda info: info["features"].update({depth: declared}))
     for mods, expected in {
         "subsample_steps(2)": levels[::2],
-        "flip_images('depth')": levels[..., ::-1],
+        "flip_images('horizontal','depth')": levels[..., ::-1],
     }.items():
         output = convert(source, "same", mods=mods)
         assert info_of(output)["features"][depth] == declared

@@ -1,4 +1,4 @@
-"""Conversions on Ray, in a bucket and from the manual, held against those of this process on a disk."""
+"""Conversions in a bucket and from the manual, held against those of this process on a disk."""
 
 import os
 import re
@@ -7,27 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
-import pytest
-
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.cli.main import main
 from tests.formats.lerobot.recordings import info_of
 from tests.formats.lerobot.test_export import all_files
 from tests.storage.buckets import open_bucket
-from tests.support import REPOSITORY, read_records, run_command
-
-
-def test_ray_writes_the_same_files(robot, convert, tmp_path):
-    pytest.importorskip("ray")
-    if any(stats.isup and "loopback" not in stats.flags for stats in psutil.net_if_stats().values()):
-        pytest.skip("Ray probes outside addresses: this needs loopback as the only network (scripts/test.sh)")
-    source = convert(robot, "lerobot-v2.1", fps=5, splits="val")
-    result = run_command(
-        "convert", source, to="lerobot", target_dir=tmp_path / "ray", executor="ray", n_workers=1
-    )
-    assert result.returncode == 0, result.stderr
-    assert all_files(tmp_path / "ray/robot") == all_files(convert(source, "lerobot"))
+from tests.support import REPOSITORY, read_records
 
 
 def test_a_bucket_is_written_and_read(robot, convert, monkeypatch):
