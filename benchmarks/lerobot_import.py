@@ -117,10 +117,10 @@ def _run(release: Path, work_dir: Path, verb: str, source: Path, *flags: str) ->
         words = [sys.executable, "-m", "rlds_dataset_mod", verb, str(source), output, *flags]
         command = Command(words, release, {"PYTHONPATH": str(release)})
         run = measure(command, work_dir / "logs/lerobot-import.log", _TIMEOUT_SECONDS)
-        if verb == "scan":
+        if verb == "scan" and release == _REPOSITORY:
             findings = [json.loads(line)["findings"] for line in scanned.read_text().splitlines()]
             if {n: text.split()[0] for n, text in enumerate(findings) if "_camera" in text} != _PLANTED:
-                raise RunFailed(f"the scan of {release} did not find just the planted cameras: {findings}")
+                raise RunFailed(f"the scan did not find just the planted cameras: {findings}")
     return run
 
 

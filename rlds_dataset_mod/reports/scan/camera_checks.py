@@ -20,6 +20,7 @@ from rlds_dataset_mod.reports.scan.roles import short_key
 
 # How far compression moves the 8-bit values of one colour, or of one frame that is repeated in a video.
 _COMPRESSION_LEVELS = 4
+_FILTERED_SHARE = 0.01
 # A camera that is slower than the controller repeats frames too, but not this often.
 _LEAST_FROZEN_STEPS, _ALWAYS_FROZEN_STEPS = 8, 30
 _LEAST_STEPS = 3
@@ -151,17 +152,23 @@ def _repeats_by_pixels(pixels: Callable[[int], np.ndarray], steps: int) -> np.nd
     """Each frame is held to the first of its run, so that a slow change adds up."""
     repeats, first = np.zeros(steps, bool), pixels(0)
     for step in range(1, steps):
-        repeats[step] = _look_alike(first, pixels(step))
+        repeats[step] = _look_alike(first, pixels(step)) or (
+            # Between two equal keyframes, AV1's filters may change a few pixels a lot.
+            step + 1 < steps
+            and _look_alike(first, pixels(step), _FILTERED_SHARE)
+            and _look_alike(first, pixels(step + 1))
+        )
         if not repeats[step]:
             first = pixels(step)
     return repeats
 
 
-def _look_alike(first: np.ndarray, second: np.ndarray) -> bool:
+def _look_alike(first: np.ndarray, second: np.ndarray, share: float = 0) -> bool:
+    """`share` of the values may differ."""
     if first.dtype != np.uint8 or first.shape != second.shape:
         return first.tobytes() == second.tobytes()
     differences = (np.abs(first[::stride].astype(np.int16) - second[::stride]) for stride in _PIXEL_STRIDES)
-    return all((difference <= _COMPRESSION_LEVELS).all() for difference in differences)
+    return all(np.count_nonzero(d > _COMPRESSION_LEVELS) <= share * d.size for d in differences)
 
 
 def _is_blank(pixels: np.ndarray) -> bool:

@@ -15,10 +15,14 @@ from PIL import Image
 
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.cli.main import main
+from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.lerobot import table_reading
 from rlds_dataset_mod.formats.registry import open_source
 from rlds_dataset_mod.formats.source import Span
+from rlds_dataset_mod.images.video import VideoFrame
+from rlds_dataset_mod.reports.scan.camera_checks import camera_findings
 from tests.formats.lerobot.frames import number_of, numbered_frame
 from tests.formats.lerobot.test_import import (
     CAMERA,
@@ -289,8 +293,6 @@ def test_a_shuffle_parses_the_footer_once(folder, monkeypatch, row_group_size):
 def test_scan_finds_a_freeze_in_the_middle_and_decodes_little_of_a_sound_video(
     folder, tmp_path, monkeypatch, codec, options
 ):
-    from rlds_dataset_mod.images.video import VideoFrame
-
     steps, scene = np.tile(np.arange(120), 4), photo(64, 200)
     moving = [scene[:, t : t + 64] for t in range(120)]
     frozen, blank = [moving[min(t, 41) if t < 85 else t] for t in range(120)], [moving[0] * 0] * 120
@@ -313,3 +315,12 @@ def test_scan_finds_a_freeze_in_the_middle_and_decodes_little_of_a_sound_video(
         "frozen_camera",
     ]
     assert decoded.count(0) <= 12
+
+
+def test_a_freeze_is_found_though_every_second_frame_has_a_few_other_pixels():
+    still, speckled = photo(64, 64), photo(64, 64).copy()
+    speckled[5, 5:8] ^= 64
+    leaf = Leaf(("camera",), shape=still.shape, dtype=still.dtype)
+    for frames, found in (([still, speckled] * 8, 1), ([still, still[::-1]] * 8, 0)):
+        findings = camera_findings(Column(leaf, np.stack(frames)), np.zeros(16), np.ones(16, bool), deep=True)
+        assert sum("the same frame" in finding.detail for finding in findings) == found
