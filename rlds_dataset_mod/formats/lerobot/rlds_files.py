@@ -81,7 +81,7 @@ def extras_schema(leaves: Sequence[Leaf]) -> pa.Schema:
     )
 
 
-def extras_row(episode: Episode, leaves: Sequence[Leaf]) -> pa.RecordBatch:
+def _extra_cells(episode: Episode, leaves: Sequence[Leaf]) -> list[pa.Array]:
     cells = []
     for leaf in leaves:
         column = episode.column(leaf)
@@ -91,7 +91,7 @@ def extras_row(episode: Episode, leaves: Sequence[Leaf]) -> pa.RecordBatch:
             cells.append(pa.array(np.asarray(column.flat_values()).tolist(), pa.binary()))
         else:
             cells.append(to_column(np.asarray(column.flat_values())))
-    return pa.RecordBatch.from_arrays(cells, schema=extras_schema(leaves))
+    return cells
 
 
 def side_schema(leaves: Sequence[Leaf]) -> pa.Schema:
@@ -102,8 +102,10 @@ def side_schema(leaves: Sequence[Leaf]) -> pa.Schema:
 def side_row(episode: Episode, leaves: Sequence[Leaf], numbers: Mapping[str, np.ndarray]) -> pa.RecordBatch:
     """`numbers` are the episode's numeric columns as they are written, by their LeRobot keys."""
     texts = (pa.array([text.encode(errors="replace")], pa.string()) for text in (episode.id, episode.origin))
-    cells = [*texts, pa.array([episode_check(numbers)], pa.uint64()), *extras_row(episode, leaves).columns]
-    return pa.RecordBatch.from_arrays(cells, schema=side_schema(leaves))
+    cells = [*texts, pa.array([episode_check(numbers)], pa.uint64()), *_extra_cells(episode, leaves)]
+    return pa.RecordBatch.from_arrays(
+        cells, [SIDE_ID, SIDE_ORIGIN, SIDE_CHECK, *(leaf.key for leaf in leaves)]
+    )
 
 
 def checked_keys(keys: Iterable[str]) -> list[str]:
