@@ -2,7 +2,7 @@
 # Installs what the checks need, and runs side by side: the linters, every test on the newest libraries, and
 # the compatibility tests on OpenVLA's pins and on the lowest versions allowed.
 #
-#   --quick [ARGUMENTS]   ruff, and the tests that tests/slow.txt does not list; installs only the first time
+#   --quick [ARGUMENTS]   ruff, and the quick tests (see tests/slow.txt); installs only the first time
 #   ARGUMENTS             only pytest on the newest libraries; SKIP_INSTALL=1 spares the check for newer ones
 # shellcheck disable=SC2329  # The checks are called by name.
 set -euo pipefail

@@ -24,10 +24,11 @@ SLOW = [
     for line in Path(__file__).with_name("slow.txt").read_text().splitlines()
     if line and not line.startswith("#")
 ]
+QUICK_CASES = 2
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="Leave out the tests that tests/slow.txt lists.")
+    parser.addoption("--quick", action="store_true", help="Leave out what tests/slow.txt says.")
 
 
 def pytest_configure():
@@ -55,11 +56,15 @@ def pytest_collection():
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
-        slow = {item for item in items if any(fnmatchcase(item.nodeid, pattern) for pattern in SLOW)}
-        config.hook.pytest_deselected(items=list(slow))
-        items[:] = [item for item in items if item not in slow]
+        cases = {}
+        for item in items:
+            if not any(fnmatchcase(item.nodeid, pattern) for pattern in SLOW):
+                cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+        quick = {item for of_test in cases.values() for item in of_test[:QUICK_CASES]}
+        config.hook.pytest_deselected(items=[item for item in items if item not in quick])
+        items[:] = [item for item in items if item in quick]
     # A slow file that started last would leave the other processes idle.
-    files = [pattern.partition("::")[0] for pattern in SLOW]
+    files = [pattern.partition("::")[0] for pattern in SLOW if not pattern.startswith("tests/*::")]
     first = {}
     for name in {item.nodeid.partition("::")[0] for item in items}:
         first[name] = next((n for n, file in enumerate(files) if fnmatchcase(name, file)), len(files))
