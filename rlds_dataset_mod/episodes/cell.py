@@ -87,9 +87,9 @@ class Cell:
         value = self.value()
         if target.kind == "tensor":
             raw = value.tobytes()
-            return bytes(
-                deflate.zlib_compress(raw, _ZLIB_LEVEL)
-            ) if target.encoding == "zlib" else raw, value.shape
+            if target.encoding == "zlib":
+                raw = bytes(deflate.zlib_compress(raw, _ZLIB_LEVEL))
+            return raw, value.shape
         wanted = target.encoding if target.format_chosen else stored_format or self.leaf.encoding
         if wanted == "jpeg" and fits_jpeg(value.shape[2], value.dtype):
             return encode_jpeg(value, target.quality or JPEG_QUALITY), None

@@ -124,13 +124,13 @@ def column_from_values(leaf: Leaf, values: Any) -> Column:
     return Column(leaf, cells, tuple(row_lengths[1:]))
 
 
-def _cell(item: Any, leaf: Leaf, step: int | None) -> Cell:
+def _cell(item: object, leaf: Leaf, step: int | None) -> Cell:
     if isinstance(item, Cell):
         return item
     return Cell(item if leaf.kind == "image" and isinstance(item, bytes) else conform(item, leaf), leaf, step)
 
 
-def _is_whole_column(leaf: Leaf, values: Any) -> bool:
+def _is_whole_column(leaf: Leaf, values: object) -> bool:
     return (
         isinstance(values, np.ndarray)
         and values.dtype == leaf.dtype
@@ -139,7 +139,7 @@ def _is_whole_column(leaf: Leaf, values: Any) -> bool:
     )
 
 
-def conform(value: Any, leaf: Leaf) -> np.ndarray:
+def conform(value: object, leaf: Leaf) -> np.ndarray:
     """`value` as an array that fits `leaf`. Python numbers are cast; an array must have the dtype already."""
     if isinstance(value, str) and leaf.labels is not None and value in leaf.label_names:
         value = leaf.label_names.index(value)
@@ -161,7 +161,7 @@ def conform(value: Any, leaf: Leaf) -> np.ndarray:
     return array
 
 
-def _as_text(value: Any) -> np.ndarray:
+def _as_text(value: object) -> np.ndarray:
     # An object array, because NumPy's own bytes type drops trailing NULs.
     array = np.array(value, dtype=object)
     for position, item in np.ndenumerate(array):

@@ -81,7 +81,7 @@ def _dict_paths(schema: Schema) -> list[Path]:
     return [path for path, node in schema.nodes.items() if not isinstance(node, Leaf)]
 
 
-def _check_names(value: Any, path: Path, names: dict[Path, set[str]]) -> None:
+def _check_names(value: object, path: Path, names: dict[Path, set[str]]) -> None:
     where = "/".join(path) or "the episode"
     if not isinstance(value, Mapping) or path not in names:
         raise FeatureMismatch(f"{where} is a {type(value).__name__}, which is not what the features declare")

@@ -8,7 +8,7 @@ from rlds_dataset_mod.episodes import cell_map
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.mods import ValueMod
-from tests.support import read_episodes, read_records, write_robot
+from tests.support import F, photo, read_episodes, read_examples, read_records, write_dataset, write_robot
 
 CELLS = [Cell(np.array(step), Leaf(("key",)), step) for step in range(40)]
 
@@ -75,6 +75,30 @@ def test_a_users_hook_stays_on_one_thread_unless_it_says_otherwise(
 
     (episode,) = read_episodes(modify(long_episode, ["flip_images", Stamp]))
     assert any(step["observation"]["image"].any() for step in episode["steps"]) == is_thread_safe
+
+
+def test_built_in_edits_run_once_for_each_different_frame(tmp_path, modify, monkeypatch):
+    order = [0, 1, 0, 2, 1, 0]
+    frames = [photo(64, 64, seed) for seed in range(3)]
+    episodes = [{"images": [frames[n] for n in order]}, *({"images": [frame]} for frame in frames)]
+    features = {"images": F.Sequence(F.Image(shape=(64, 64, 3), encoding_format="jpeg"))}
+    source = write_dataset(tmp_path, features, {"train": episodes}, shards=1)
+    steps, encode = [], Cell.encode
+    monkeypatch.setattr(Cell, "encode", lambda cell, leaf: steps.append(cell) or encode(cell, leaf))
+
+    def files(mods):
+        return [list(example["images"].bytes_list.value) for example in read_examples(modify(source, mods))]
+
+    repeated, *alone = files("resize_and_jpeg_encode(size=32),flip_images")
+    assert repeated == [alone[n][0] for n in order] and len(steps) == 3 + 3
+
+    class Noise(ValueMod):
+        KEYS, THREAD_SAFE = "images", True
+
+        def apply(self, value, leaf):
+            return np.random.default_rng().permutation(value)
+
+    assert len(set(files(["flip_images", Noise])[0])) == len(order)
 
 
 def test_threads_change_no_byte(long_episode, modify, threads):

@@ -67,16 +67,15 @@ def analyse(mod: DatasetMod, schema: Schema, output: Schema, follows_first_relea
     obstacle = "the job was begun that way" if follows_first_release else _obstacle(trace, doubt)
     search = _Search(mod, schema, output, trace, large) if trace and not obstacle else None
     is_long_tried = bool(trace) and not is_stream and not follows_first_release
-    if trace and is_long_tried and not (search and search.passes_all(_EPISODES_OF_A_LONG_SPLIT)):
-        was_tried = search and not search.untried  # That call differed in the length alone.
-        if was_tried or not _traces_alike(mod, schema, trace, _EPISODES_OF_A_LONG_SPLIT):
+    is_confirmed = is_long_tried and search and search.passes_all(_EPISODES_OF_A_LONG_SPLIT)
+    if trace and is_long_tried and not is_confirmed:
+        had_no_stand_ins = search and not search.untried  # So that call differed in the length alone.
+        if had_no_stand_ins or not _traces_alike(mod, schema, trace, _EPISODES_OF_A_LONG_SPLIT):
             obstacle = obstacle or "mod_dataset is not the same on every call"
             if _traces_alike(mod, schema, trace, 1):
                 across = "len or cardinality"
             else:
                 doubt = doubt or "differs from call to call, so the workers would disagree"
-        elif is_slow:
-            obstacle = obstacle or "mod_dataset takes too long to be traced again"
     because = "it sets SEQUENTIAL" if setting else ""
     if across:
         because = f"its mod_dataset uses {across} on episodes"
@@ -91,7 +90,7 @@ def analyse(mod: DatasetMod, schema: Schema, output: Schema, follows_first_relea
 
     if because and trace and trace.graph.calls_python:
         obstacle = obstacle or _PYTHON_SEES_SHAPES
-    elif is_slow and not is_long_tried:
+    elif is_slow and not is_confirmed:
         obstacle = obstacle or "mod_dataset takes too long to be traced again"
     if search and not obstacle:
         return search.plan(plan)
