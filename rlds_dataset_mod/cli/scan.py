@@ -43,15 +43,18 @@ def add_scan_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--instruction_key", metavar="KEY", help="The key that holds the instruction.")
 
 
-def open_with_roles(
-    arguments: argparse.Namespace, mods: str | None, console: Console
-) -> tuple[Pipeline, Roles]:
+def open_for_scan(arguments: argparse.Namespace, console: Console) -> Pipeline:
     from rlds_dataset_mod.pipeline.opening import open_pipeline
-    from rlds_dataset_mod.reports.scan.roles import find_roles
 
     # Damage is a finding, so it must not end a first pass.
     options = dataclasses.replace(options_of(arguments), on_error="skip")
-    pipeline = open_pipeline(dataset_of(arguments), arguments.data_dir, mods, options, console)
+    return open_pipeline(dataset_of(arguments), arguments.data_dir, arguments.mods, options, console)
+
+
+def roles_of(arguments: argparse.Namespace, pipeline: Pipeline) -> Roles:
+    from rlds_dataset_mod.reports.scan.roles import find_roles
+
+    console = pipeline.console
     pipeline.require_steps()
     roles = find_roles(
         pipeline.schema, arguments.action or (), arguments.proprio or (), arguments.instruction_key
@@ -60,7 +63,7 @@ def open_with_roles(
         console.say(f"Reading with these keys:\n{roles.describe()}")
     if not roles.actions:
         console.warn("there is no key `action`, so actions are not checked. Name theirs with --action.")
-    return pipeline, roles
+    return roles
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -76,7 +79,8 @@ def run(arguments: argparse.Namespace) -> int:
         from rlds_dataset_mod.tables import check_table_name
 
         console = Console(arguments.quiet)
-        pipeline, roles = open_with_roles(arguments, arguments.mods, console)
+        pipeline = open_for_scan(arguments, console)
+        roles = roles_of(arguments, pipeline)
         out = output_file(arguments.out, "", *pipeline.source.folders()) if arguments.out else None
         if out:
             check_table_name(out)

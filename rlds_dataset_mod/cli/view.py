@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from rlds_dataset_mod.cli.flags import dataset_of, options_of
-from rlds_dataset_mod.cli.scan import add_scan_flags, open_with_roles
+from rlds_dataset_mod.cli.flags import PIPELINE_FLAGS, dataset_of
+from rlds_dataset_mod.cli.scan import add_scan_flags, open_for_scan, roles_of
 from rlds_dataset_mod.console import Console
 
 if TYPE_CHECKING:
-    from rlds_dataset_mod.mods.chain import Chain
+    from rlds_dataset_mod.viewer.server import PageServer
 
 _MAX_PORT = 65535
 
@@ -34,46 +34,53 @@ def _port(text: str) -> int:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.reports.scan.table import read_scan
-    from rlds_dataset_mod.storage import locate
-    from rlds_dataset_mod.viewer.app import make_app
-    from rlds_dataset_mod.viewer.live_scan import LiveScan
-    from rlds_dataset_mod.viewer.playback import Playback
-    from rlds_dataset_mod.viewer.server import LOOPBACK, open_server
-
     console = Console()
-    pipeline, roles = open_with_roles(arguments, None, console)
-    source = pipeline.source
-    playback = Playback(source, roles, _chain(arguments, console) if arguments.mods else None)
-    scan = LiveScan(
-        pipeline,
-        roles,
-        deep=arguments.deep,
-        keeps_common=arguments.all_findings,
-        saved=read_scan(locate(arguments.scan), source, console) if arguments.scan else None,
-    )
-    app = make_app(source, dataset_of(arguments), arguments.mods or "", scan, playback)
-    with open_server(app, arguments.port) as server, suppress(KeyboardInterrupt):
-        port = server.server_port
+    with open_viewer(arguments, console) as server, suppress(KeyboardInterrupt):
+        host, port = server.server_name, server.server_port
         console.say(
-            f"\nOpen http://{LOOPBACK}:{port}/ in a browser. Ctrl-C stops the viewer.\n"
-            f"From another computer, first run there: ssh -N -L {port}:{LOOPBACK}:{port} USER@THIS_MACHINE"
+            f"\nOpen http://{host}:{port}/ in a browser. Ctrl-C stops the viewer.\n"
+            f"From another computer, first run there: ssh -N -L {port}:{host}:{port} USER@THIS_MACHINE"
         )
-        scan.start()
         server.serve_forever()
-    scan.stop()
     return 0
 
 
-def _chain(arguments: argparse.Namespace, console: Console) -> Chain:
-    from rlds_dataset_mod.pipeline.opening import open_pipeline
+@contextmanager
+def open_viewer(arguments: argparse.Namespace, console: Console) -> Iterator[PageServer]:
+    """A server that is ready to serve, with the scan running behind it."""
+    from rlds_dataset_mod.reports.scan.table import read_scan
+    from rlds_dataset_mod.storage import locate
+    from rlds_dataset_mod.viewer.app import make_app
+    from rlds_dataset_mod.viewer.command import ModifyCommand
+    from rlds_dataset_mod.viewer.drop_list import DropList
+    from rlds_dataset_mod.viewer.identities import LiveIdentities
+    from rlds_dataset_mod.viewer.live_scan import LiveScan, without_mods
+    from rlds_dataset_mod.viewer.playback import Playback
+    from rlds_dataset_mod.viewer.server import open_server
 
-    options = dataclasses.replace(options_of(arguments), on_error="skip")
-    chain = (
-        open_pipeline(dataset_of(arguments), arguments.data_dir, arguments.mods, options, console)
-        .decided()
-        .chain
-    )
-    if chain.is_sequential:
+    pipeline = open_for_scan(arguments, console)
+    if pipeline.chain.is_sequential:
         console.warn("a mod carries state between episodes, which it sees here in the order you open them.")
-    return chain
+    plain = without_mods(pipeline)  # The list and its findings describe the source.
+    roles = roles_of(arguments, plain)
+    saved = read_scan(locate(arguments.scan), pipeline.source, console) if arguments.scan else None
+    # The port comes first, so that a taken one is not found after a long first pass.
+    with open_server(arguments.port) as server:
+        pipeline = pipeline.decided()
+        identities = LiveIdentities(pipeline.source, console)
+        scan = LiveScan(
+            plain, roles, identities, deep=arguments.deep, keeps_common=arguments.all_findings, saved=saved
+        )
+        flags = {name: getattr(arguments, name) for name in PIPELINE_FLAGS}
+        drop_list = DropList(
+            pipeline, ModifyCommand(pipeline, dataset_of(arguments), flags), scan, identities
+        )
+        playback = Playback(pipeline, roles)
+        server.set_app(make_app(pipeline, arguments.mods or "", scan, identities, playback, drop_list))
+        identities.start()
+        scan.start()
+        try:
+            yield server
+        finally:
+            identities.stop()
+            scan.stop()

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import json
 import re
+import secrets
 import struct
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from importlib import resources
-from typing import Any
 
 import bottle
 from bottle import HTTPError, request, response
 
 from rlds_dataset_mod.episodes.leaf import Json
-from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.source import Source
+from rlds_dataset_mod.errors import DataError, ModError, RldsModError
+from rlds_dataset_mod.pipeline.pipeline import Pipeline
 from rlds_dataset_mod.reports.scan.findings import FINDING_NAMES
+from rlds_dataset_mod.reports.scan.table import Place
 from rlds_dataset_mod.storage.json_files import digest
-from rlds_dataset_mod.viewer.drop_list import drop_list_file, modify_command
+from rlds_dataset_mod.viewer.drop_list import DropList
+from rlds_dataset_mod.viewer.identities import LiveIdentities
 from rlds_dataset_mod.viewer.live_scan import LiveScan
 from rlds_dataset_mod.viewer.playback import Playback
 
@@ -36,29 +39,43 @@ _HEADERS = {
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _MAX_FRAMES_IN_A_REPLY = 64
 _MAX_BYTES_FOR_A_TICK = 512
+_PICTURE, _DAMAGE, _MOD_ERROR, _OTHER_ERROR = range(4)  # As in cameras.js.
 
 
-def make_app(source: Source, dataset: str, mods: str, scan: LiveScan, playback: Playback) -> Callable:
-    """A WSGI application. `dataset` and `mods` are as the user gave them."""
+def make_app(
+    pipeline: Pipeline,
+    mods: str,
+    scan: LiveScan,
+    identities: LiveIdentities,
+    playback: Playback,
+    drop_list: DropList,
+) -> Callable[..., Iterable[bytes]]:
+    """A WSGI application. `mods` is as the user gave it."""
     app = bottle.Bottle()
     app.default_error_handler = _error_as_text
-    counts = {split: source.count(split) for split in source.splits}
+    source, run = pipeline.source, secrets.token_hex(8)
+    spans = [extent.span for extent in pipeline.selection.extents]
+    indexes: dict[str, set[int]] = defaultdict(set)
+    for split, start, stop in spans:
+        indexes[split].update(range(start, stop))
     page = {file.name: file for file in (resources.files(__package__) / "page").iterdir()}
 
-    def checked(split: Any, index: Any) -> tuple[str, int]:
-        if not (isinstance(split, str) and isinstance(index, int) and 0 <= index < counts.get(split, 0)):
-            raise HTTPError(404, f"The dataset has no episode {index} in a split {split}.")
+    def checked(split: object, index: object) -> Place:
+        if not (isinstance(split, str) and isinstance(index, int) and index in indexes.get(split, ())):
+            raise HTTPError(404, f"The viewer has no episode {index} in a split {split}.")
         return split, index
 
-    def asked_episode() -> tuple[str, int]:
+    def asked_episode() -> Place:
         return checked(request.query.getunicode("split"), _number("episode"))
 
     @app.hook("before_request")
-    def refuse_other_hosts() -> None:
+    def refuse_other_hosts_and_runs() -> None:
         if not _LOCAL_HOST.fullmatch(request.get_header("Host", "")):
             raise HTTPError(
                 403, "Open this page as localhost or 127.0.0.1, through an SSH tunnel if need be."
             )
+        if request.query.get("run", run) != run:
+            raise HTTPError(409, "The viewer was started again since this page was loaded.")
 
     @app.get(["/", "/<name>"])
     def page_file(name: str = "index.html") -> bytes:
@@ -69,15 +86,28 @@ def make_app(source: Source, dataset: str, mods: str, scan: LiveScan, playback: 
 
     @app.get("/api/dataset")
     def describe_dataset() -> Json:
+        described = [str(source.folder), source.identity()]
+        files = [(shard.size, shard.stamp) for shards in source.splits.values() for shard in shards]
         return {
+            "run": run,
             "name": str(source.name),
-            "id": digest([str(source.folder), source.identity()]),
-            "splits": list(counts.items()),
-            "fps": source.schema.fps,
+            "state": digest([described, files]),  # While it stays, a position means the same episode.
+            "id": digest(described),  # Release 0.2.0 kept its ticks under this.
+            "counts": [(split, source.count(split)) for split in source.splits],
+            "spans": spans,
+            "fps": pipeline.chain.input.fps,
             "mods": mods,
             "finding_names": FINDING_NAMES,
-            "modify_command": modify_command(dataset),
         }
+
+    @app.get("/api/ids")
+    def ids() -> Json:
+        """In the order of the spans; null while they are being read."""
+        if not identities.is_read:
+            return {"ids": None}
+        found = identities.wait()
+        places = ((split, index) for split, start, stop in spans for index in range(start, stop))
+        return {"ids": [found[place].id if place in found else "" for place in places]}
 
     @app.get("/api/scan")
     def scan_news() -> Json:
@@ -94,32 +124,33 @@ def make_app(source: Source, dataset: str, mods: str, scan: LiveScan, playback: 
     def frames() -> bytes:
         """Several frames in one reply, since a round trip for each is too slow through a tunnel.
 
-        Each is a byte that is 0 for a picture and 1 for the text of an error, its length, and itself.
+        Each is a byte that says whether it is a picture or which kind of error, its length, and itself.
         """
         episode, camera, start, pieces = asked_episode(), _number("camera"), _number("start"), []
         for step in range(start, min(_number("stop"), start + _MAX_FRAMES_IN_A_REPLY)):
             try:
-                failed, content = False, playback.frame(*episode, camera, step)
+                kind, content = _PICTURE, playback.frame(*episode, camera, step)
             except IndexError:
                 raise HTTPError(404, f"The episode has no camera {camera} with a step {step}.") from None
             except (RldsModError, OSError) as error:
-                failed, content = True, str(error).encode(errors="replace")
-            pieces += [struct.pack(">?I", failed, len(content)), content]
+                kinds = ((DataError, _DAMAGE), (ModError, _MOD_ERROR))
+                kind = next((kind for cause, kind in kinds if isinstance(error, cause)), _OTHER_ERROR)
+                content = str(error).encode(errors="replace")
+            pieces += [struct.pack(">BI", kind, len(content)), content]
         response.content_type = "application/octet-stream"
         return b"".join(pieces)
 
     @app.post("/api/drop-list")
-    def drop_list() -> bytes:
-        if not 0 <= request.content_length <= _MAX_BYTES_FOR_A_TICK * sum(counts.values()):
+    def describe_drop_list() -> Json:
+        if not 0 <= request.content_length <= _MAX_BYTES_FOR_A_TICK * pipeline.selection.episodes:
             raise HTTPError(413, "The list is longer than the dataset.")
         try:
-            rows = [(*checked(split, index), str(names)) for split, index, names in json.load(request.body)]
+            ticked = {checked(split, index) for split, index in json.load(request.body)}
         except (ValueError, TypeError):
-            raise HTTPError(400, "Send a JSON list of [split, episode, findings].") from None
-        response.content_type = "text/csv; charset=utf-8"
-        return drop_list_file(rows)
+            raise HTTPError(400, "Send a JSON list of [split, episode].") from None
+        return drop_list.describe(ticked)
 
-    def with_headers(environ: Json, start_response: Callable) -> Any:
+    def with_headers(environ: Json, start_response: Callable[..., object]) -> Iterable[bytes]:
         return app(
             environ, lambda status, own, *rest: start_response(status, [*own, *_HEADERS.items()], *rest)
         )

@@ -6,13 +6,12 @@ import functools
 import threading
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Json, Leaf
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.source import Source, Span, StoredEpisode
+from rlds_dataset_mod.formats.source import Span, StoredEpisode
 from rlds_dataset_mod.mods.chain import Chain
+from rlds_dataset_mod.pipeline.pipeline import Pipeline
 from rlds_dataset_mod.reports.preview import camera_pairs
 from rlds_dataset_mod.reports.scan.measure import checked
 from rlds_dataset_mod.reports.scan.roles import Roles, find_roles
@@ -34,8 +33,8 @@ class _Opened:
 
 
 class Playback:
-    def __init__(self, source: Source, roles: Roles, chain: Chain | None = None) -> None:
-        self._source, self._roles, self._chain = source, roles, chain
+    def __init__(self, pipeline: Pipeline, roles: Roles) -> None:
+        self._pipeline, self._roles = pipeline, roles
         # Neither users' mods nor video decoders expect to be called from two threads.
         self._lock = threading.Lock()
         self._opened = functools.lru_cache(_EPISODES_KEPT)(self._open)
@@ -51,27 +50,25 @@ class Playback:
             return self._opened(split, index).cameras[camera].file(step)
 
     def _open(self, split: str, index: int) -> _Opened:
-        stored = next(iter(self._source.read(Span(split, index, index + 1))))
+        stored = next(iter(self._pipeline.source.read(Span(split, index, index + 1))))
         opened = _Opened()
         with stored.located():
-            episode = checked(stored.open(self._source.schema))
+            episode = checked(self._pipeline.recipe.open(stored))
             cameras = {leaf.key: CameraFrames(leaf, episode.column(leaf)) for leaf in self._roles.cameras}
             opened.description = _describe(episode, self._roles) | {
-                "cameras": list(map(opened.add_camera, cameras.values()))
+                "cameras": list(map(opened.add_camera, cameras.values())),
+                "origin": episode.origin,
             }
-        if self._chain:
+        if self._pipeline.chosen:
             try:
                 with stored.located():
-                    opened.description["after"] = self._after(self._chain, stored, opened, cameras)
+                    opened.description["after"] = self._after(stored, opened, cameras)
             except RldsModError as error:
                 opened.description["after"] = {"note": str(error), "failed": True}
         return opened
 
-    def _after(
-        self, chain: Chain, stored: StoredEpisode, opened: _Opened, before: dict[str, CameraFrames]
-    ) -> Json:
-        traced = stored.open(chain.input)
-        results = list(chain.run(traced, chain.new_tallies()))
+    def _after(self, stored: StoredEpisode, opened: _Opened, before: dict[str, CameraFrames]) -> Json:
+        chain, results = self._pipeline.chain, self._pipeline.recipe.apply(stored)
         if not results:
             return {"note": "The mods drop this episode."}
         result, roles = results[0], _roles_after(self._roles, chain)
@@ -105,9 +102,7 @@ def _roles_after(roles: Roles, chain: Chain) -> Roles:
     return find_roles(chain.output, kept(roles.actions), kept(roles.states), *instruction)
 
 
-def _source_steps(result: Episode, steps_before: int) -> list[int]:
-    """For each step after the mods, the step that it was; spread evenly where a mod does not say."""
-    traced = result.source_steps
-    if traced is None or len(traced) != result.num_steps:
-        traced = np.linspace(0, max(steps_before - 1, 0), result.num_steps).round()
-    return traced.astype(int).tolist()
+def _source_steps(result: Episode, steps_before: int) -> list[int] | None:
+    """For each step after the mods, the step that it was; None if that is not known of all."""
+    steps = list(range(steps_before)) if result.source_steps is None else result.source_steps.tolist()
+    return steps if len(steps) == result.num_steps and min(steps, default=0) >= 0 else None

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import errno
 import sys
-from collections.abc import Callable
+from socket import socket
 from socketserver import TCPServer, ThreadingMixIn
-from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from rlds_dataset_mod.errors import RldsModError
 
 LOOPBACK = "127.0.0.1"
-# The browser keeps a drop-list for each port, so a later run should get the same one where it can.
+# The browser keeps its ticks for each port, so a later run should get the same one where it can.
 _USUAL_PORTS = range(8765, 8785)
 
 
 class _QuietHandler(WSGIRequestHandler):
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         pass
 
 
@@ -31,13 +30,15 @@ class PageServer(ThreadingMixIn, WSGIServer):
         self.server_name, self.server_port = LOOPBACK, self.server_address[1]
         self.setup_environ()
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
+    def handle_error(
+        self, request: socket | tuple[bytes, socket], client_address: tuple[str, int] | str
+    ) -> None:
         # The page cancels its requests for an episode that the user has left.
         if not isinstance(sys.exc_info()[1], ConnectionError):
             super().handle_error(request, client_address)
 
 
-def open_server(app: Callable, port: int | None) -> PageServer:
+def open_server(port: int | None) -> PageServer:
     """Without `port`, takes the first usual one that is free. With 0, the system chooses."""
     for candidate in [*_USUAL_PORTS, 0] if port is None else [port]:
         try:
@@ -49,5 +50,4 @@ def open_server(app: Callable, port: int | None) -> PageServer:
                 ) from None
         else:
             break
-    server.set_app(app)
     return server

@@ -13,9 +13,16 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def viewer(planted):
     from tests.support import folder_bytes
-    from tests.viewer.serving import serving
+    from tests.viewer.serving import serving_in_a_process
 
     before = folder_bytes(planted)
-    with serving(planted) as running:
+    with serving_in_a_process(planted) as running:
         yield running
     assert folder_bytes(planted) == before
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    from tests.viewer.lab import write_lab
+
+    return write_lab(tmp_path_factory.mktemp("lab"))

@@ -1,18 +1,22 @@
 """Runs `rlds-mod view` as a user does, and speaks to it."""
 
+import argparse
 import http.client
 import json
 import re
 import signal
 import subprocess
+import threading
 import time
 from contextlib import closing, contextmanager
 
+from rlds_dataset_mod.cli import view
+from rlds_dataset_mod.console import Console
 from tests.support import command_line
 
 
 class Viewer:
-    def __init__(self, port, pid):
+    def __init__(self, port, pid=None):
         self.pid, self.port, self.url = pid, port, f"http://127.0.0.1:{port}/"
 
     def request(self, path, method="GET", body=None, **headers):
@@ -32,8 +36,22 @@ class Viewer:
 
 
 @contextmanager
-def serving(folder, *flags):
-    command = command_line("view", folder, *flags, port=0, n_workers=1)
+def serving(*words, port=0):
+    """In this process, which spares it the imports."""
+    parser = argparse.ArgumentParser()
+    view.add_arguments(parser)
+    arguments = parser.parse_args([*map(str, words), f"--port={port}", "--n_workers=1"])
+    with view.open_viewer(arguments, Console()) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield Viewer(server.server_port)
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def serving_in_a_process(*words):
+    command = command_line("view", *words, port=0, n_workers=1)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             addresses = (re.search(r"Open http://127\.0\.0\.1:(\d+)/", line) for line in process.stdout)

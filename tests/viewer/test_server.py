@@ -11,8 +11,8 @@ from PIL import Image
 from rlds_dataset_mod.cli.main import main
 from tests.reports.scan.planted import EXPECTED
 from tests.storage.buckets import open_bucket
-from tests.support import F, read_examples, run_command, write_dataset
-from tests.viewer.serving import serving
+from tests.support import F, ids, read_examples, run_command, write_dataset
+from tests.viewer.serving import serving, serving_in_a_process
 
 
 def frames(viewer, episode, camera, start, stop):
@@ -73,9 +73,11 @@ def test_it_needs_no_tensorflow(viewer):
     assert "/numpy/" in loaded and "/tensorflow/" not in loaded
 
 
-def test_a_mod_that_compares_episodes_is_refused(planted, capsys):
-    assert main(["view", str(planted), "--mods=drop_duplicates", "--port=0"]) == 1
-    assert "drop_duplicates must look at them all" in capsys.readouterr().err
+def test_a_mod_that_compares_episodes_is_decided_first(planted):
+    with serving(planted, "--mods=limit_episodes(1)", "--splits=val") as viewer:
+        afters = [viewer.json(f"/api/episode?split=val&episode={index}")["after"] for index in (0, 1)]
+        assert viewer.request("/api/episode?split=train&episode=0").status == 404
+    assert sorted(after["note"] for after in afters) == ["", "The mods drop this episode."]
 
 
 def test_it_listens_on_loopback_only(viewer):
@@ -120,7 +122,7 @@ def test_what_does_not_exist_is_refused_in_plain_text(viewer, path, status):
 
 @pytest.mark.parametrize(
     ("body", "status"),
-    [("[1]", 400), ("{", 400), ('[["val", 2, ""]]', 404), (" " * 20_000, 413)],
+    [("[1]", 400), ("{", 400), ('[["val", 2]]', 404), (" " * 20_000, 413)],
     ids=range(4),
 )
 def test_a_wrong_drop_list_is_refused(viewer, body, status):
@@ -146,26 +148,69 @@ def test_a_saved_scan_shows_what_a_new_one_does(viewer, planted, table):
     assert {(split, index) for split, index, _ in live["summary"]["findings"]} == set(EXPECTED)
     assert sorted(saved["summary"]["findings"]) == sorted(live["summary"]["findings"])
     assert saved["summary"]["actions"] == live["summary"]["actions"] != []
-    for row in live["rows"]:
+    for row in live["rows"] + saved["rows"]:
         row[3] = row[3] or ""  # A table cannot tell a blank instruction from one that was not read.
     assert sorted(saved["rows"]) == sorted(live["rows"]) and not saved["warnings"]
 
 
-def test_a_table_from_a_spreadsheet_is_read_and_another_datasets_is_doubted(planted, table, tmp_path):
-    rows = list(csv.reader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
-    edited = [rows[0], [*rows[2][:2], "99", "by hand", "FALSE", "", "0,25", rows[2][7]]]
+def rows_of(table):
+    return list(csv.reader(io.StringIO(table.read_text(encoding="utf-8-sig"))))
+
+
+def test_a_table_from_a_spreadsheet_is_read(planted, table, tmp_path):
+    head, _, row, *_ = rows_of(table)
     with (tmp_path / "edited.csv").open("w", encoding="utf-16", newline="") as file:
-        csv.writer(file, delimiter=";").writerows(edited)
+        edited = [*row[:3], "by hand", "FALSE", "", "0,25", row[7], row[8].upper(), row[9]]
+        csv.writer(file, delimiter=";").writerows([head, edited])
     with serving(planted, f"--scan={tmp_path / 'edited.csv'}") as viewer:
+        assert viewer.finished_scan()["rows"] == [["train", 1, 16, "by hand", False, None, 0.25]]
+
+
+@pytest.fixture(scope="module")
+def shuffled(planted, tmp_path_factory):
+    """Without the damaged episode, and without episode 15, which val episode 1 repeats."""
+    target = tmp_path_factory.mktemp("shuffled")
+    mods = '--mods=select_episodes([15], split="train", invert=True)'
+    flags = [f"--target_dir={target}", mods, "--shuffle", "--on_error=skip", "--n_workers=1"]
+    assert main(["modify", str(planted), *flags]) == 0
+    return target / "robot" / "1.0.0"
+
+
+def findings_by_recording(news, folder):
+    numbers = {split: ids(folder, split) for split in ("train", "val")}
+    return {numbers[split][index]: found for split, index, found in news["summary"]["findings"]}
+
+
+def test_findings_follow_ids_into_a_rewritten_dataset(table, shuffled):
+    with serving(shuffled, f"--scan={table}") as viewer:
         news = viewer.finished_scan()
-    assert news["rows"] == [["train", 1, 99, "by hand", False, None, 0.25]]
-    assert "probably not of this dataset: train episode 1 has 16 steps" in news["warnings"][0]
+    found = findings_by_recording(news, shuffled)
+    assert {number: findings[0][0] for number, findings in found.items()} == {
+        number: text.split()[0].rstrip(":")
+        for (split, number), text in EXPECTED.items()
+        if split == "train" and number < 15
+    }
+    assert found[12][0][1] == f"it equals train episode {ids(shuffled).index(0)}"
+    assert news["warnings"] == ["the dataset does not hold the episodes of 1 row of the table."]
+
+
+def test_a_table_without_ids_opens_only_while_it_fits(planted, table, shuffled, tmp_path):
+    with (tmp_path / "old.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(row[:8] for row in rows_of(table)[:11])
+    with serving(planted, f"--scan={tmp_path / 'old.csv'}") as viewer:
+        news = viewer.finished_scan()
+    assert [index for _, index, _ in news["summary"]["findings"]] == list(range(1, 10))
+    assert "its rows go by position" in news["warnings"][0]
+    with serving(shuffled, f"--scan={tmp_path / 'old.csv'}") as viewer:
+        news = viewer.finished_scan()
+    assert "does not fit the dataset, which is scanned again" in news["warnings"][0]
+    assert news["count"] == 20 and findings_by_recording(news, shuffled)[1][0][0] == "not_finite"
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"episode": 20}, "entry 1 names train episode 20, which"),
+        ({"episode": 20, "id": ""}, "entry 1 names train episode 20, which"),
         ({"steps": "many"}, "entry 1 is not as a scan writes it"),
         ({"findings": "looks odd"}, "'looks odd' is not a finding"),
         (None, "is not the table of a scan"),
@@ -204,7 +249,7 @@ def test_a_tensorflow_mod_from_a_plugin_plays_as_modify_writes_it(planted, tmp_p
     written = tmp_path / "written"
     flags = [f"--plugin={plugin}", "--mods=invert"]
     run_command("modify", *flags, dataset=planted, target_dir=written, splits="val", n_workers=1)
-    with serving(planted, *flags) as viewer:
+    with serving_in_a_process(planted, *flags) as viewer:
         for index in (1, 0):
             episode = f"split=val&episode={index}"
             after = viewer.json(f"/api/episode?{episode}")["after"]
@@ -217,7 +262,7 @@ def test_a_dataset_in_a_bucket_is_scanned_and_played(planted, viewer, monkeypatc
     with open_bucket("s3", monkeypatch) as bucket:
         bucket.upload(planted, "robot/1.0.0")
         before = bucket.keys()
-        with serving(f"{bucket.url}/robot/1.0.0") as remote:
+        with serving_in_a_process(f"{bucket.url}/robot/1.0.0") as remote:
             episode = "split=val&episode=1"
             camera = cameras(remote.json(f"/api/episode?{episode}"))["image"]
             assert frames(remote, episode, camera, 2, 9) == stored_frames(planted, 1, "image")[2:9]

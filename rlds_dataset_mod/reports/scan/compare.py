@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlds_dataset_mod.console import counted
-from rlds_dataset_mod.episodes.vectors import width
+from rlds_dataset_mod.episodes.vectors import dimensions, width
 from rlds_dataset_mod.reports.scan.findings import FINDING_NAMES, Finding
 from rlds_dataset_mod.reports.scan.measure import EpisodeFacts
-from rlds_dataset_mod.reports.scan.roles import Roles, dimensions, short_key
+from rlds_dataset_mod.reports.scan.roles import Roles, short_key
 
 _LEAST_EPISODES_TO_COMPARE = 8
 _LEAST_LENGTH_FACTOR = 3

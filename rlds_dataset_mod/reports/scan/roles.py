@@ -11,11 +11,8 @@ import numpy as np
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf, Role
 from rlds_dataset_mod.episodes.pictures import cameras
-from rlds_dataset_mod.episodes.roles import holds_one_text, is_stated, leaves_with_role
-from rlds_dataset_mod.episodes.roles import is_series as is_series
+from rlds_dataset_mod.episodes.roles import holds_one_text, is_series, is_stated, leaves_with_role
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.episodes.vectors import dimensions as dimensions
-from rlds_dataset_mod.episodes.vectors import joined as joined
 from rlds_dataset_mod.errors import RldsModError, listed
 
 

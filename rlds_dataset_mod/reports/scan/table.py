@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 
 from rlds_dataset_mod.console import Console
+from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.reports.scan.compare import Comparison
-from rlds_dataset_mod.reports.scan.findings import parse_findings, spell_findings
+from rlds_dataset_mod.reports.scan.findings import Finding, parse_findings, spell_findings
 from rlds_dataset_mod.reports.scan.measure import EpisodeFacts
 from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.tables import read_table, write_table
 
 COLUMNS = ("split", "episode", "steps", "instruction", "success", "bytes", "idle_share", "findings")
 IDENTITY_COLUMNS = ("id", "origin")  # Tables of release 0.2.0 lack them.
+_TWIN = re.compile(r"it equals (.*) episode (\d+)")
+
+Place = tuple[str, int]  # A split, and an index in it.
 
 
 def write_scan(file: Location, episodes: Iterable[EpisodeFacts], comparison: Comparison) -> None:
@@ -37,17 +43,49 @@ def read_scan(file: Location, source: Source, console: Console) -> list[EpisodeF
     rows = table.columns(*COLUMNS, *IDENTITY_COLUMNS) or table.columns(*COLUMNS)
     if rows is None:
         raise RldsModError(f"{file} is not the table of a scan, which has the columns {listed(COLUMNS)}.")
-    counts = {split: source.count(split) for split in source.splits}
     episodes = {}
     for row in rows:
         try:
-            facts = _parse_row([cell or "" for cell in row.cells])
+            episodes[row.where] = _parse_row([cell or "" for cell in row.cells])
         except (ValueError, OverflowError) as error:
             raise RldsModError(f"{file}: {row.where} is not as a scan writes it ({error}).") from None
-        if not 0 <= facts.index < counts.get(facts.split, 0):
-            raise RldsModError(f"{file}: {row.where} names {facts}, which {source.folder} does not have.")
-        episodes[facts.split, facts.index] = facts
+    if not any(facts.id for facts in episodes.values()):
+        counts = {split: source.count(split) for split in source.splits}
+        for where, facts in episodes.items():
+            if not 0 <= facts.index < counts.get(facts.split, 0):
+                raise RldsModError(f"{file}: {where} names {facts}, which {source.folder} does not have.")
     return list(episodes.values())
+
+
+def moved_to_their_ids(
+    rows: Sequence[EpisodeFacts], identities: Mapping[Place, Identity]
+) -> list[EpisodeFacts]:
+    """The rows whose recordings the dataset holds, at the places that those have now."""
+    # An only copy is the first.
+    places = {identity.id.removesuffix(".1"): place for place, identity in identities.items() if identity.id}
+    moves = {
+        (facts.split, facts.index): places.get(facts.id.removesuffix(".1")) for facts in rows if facts.id
+    }
+    is_in_place = all(old == new for old, new in moves.items())
+
+    def with_twin_moved(finding: Finding) -> Finding | None:
+        if is_in_place or not (match := finding.name == "duplicate" and _TWIN.fullmatch(finding.detail)):
+            return finding
+        if (twin := (match[1], int(match[2]))) not in moves:
+            return finding._replace(detail="it equalled another episode when it was scanned")
+        # With its twin gone it is the only copy, which dropping the duplicates must not lose.
+        return (place := moves[twin]) and finding._replace(detail=f"it equals {EpisodeFacts(*place)}")
+
+    return [
+        dataclasses.replace(
+            facts,
+            split=place[0],
+            index=place[1],
+            findings=[*filter(None, map(with_twin_moved, facts.findings))],
+        )
+        for facts in rows
+        if (place := places.get(facts.id.removesuffix(".1")))
+    ]
 
 
 def _parse_row(cells: Sequence[str]) -> EpisodeFacts:
@@ -61,7 +99,7 @@ def _parse_row(cells: Sequence[str]) -> EpisodeFacts:
         success=success.lower() in ("true", "1", "1.0") if success else None,
         idle_share=_number(idle_share) if idle_share else None,
         findings=parse_findings(findings),
-        id=identity[0] if identity else "",
+        id=identity[0].strip().lower() if identity else "",
         origin=identity[1] if identity else "",
     )
 

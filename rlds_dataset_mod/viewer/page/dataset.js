@@ -1,35 +1,42 @@
 // A row for every episode from the start, which the scan then fills in.
 
+import { setAlert } from "./dom.js";
 import { askJson } from "./requests.js";
 
 const POLL_MILLISECONDS = 500;
+const IDLE_POLL_MILLISECONDS = 1500; // After the scan, only to notice that the viewer has gone or changed.
 const NO_FINDINGS = Object.freeze([]);
 
+// Fires "change" when the scan has news, "done" when it ends, "ids" when those have come, and "back"
+// when the viewer answers again.
 export class Dataset extends EventTarget {
   rows = [];
   flagged = [];
-  scan = { scanned: 0, done: false, error: "", warnings: [] };
-  summary = { version: 0, common: [], actions: [] };
-  #splits = new Map();
+  splits = new Map(); // For each, its rows by index. With --splits or a missing shard, some are absent.
+  hasIds = false;
+  scan = { done: false, error: "", warnings: [] };
+  summary = { version: 0, checked: 0, common: [], actions: [] };
+  checked = 0; // How many rows have their findings.
+  #arrived = [];
 
   constructor(about) {
     super();
     this.about = about;
-    for (const [split, count] of about.splits) {
-      this.#splits.set(split, { first: this.rows.length, count });
-      for (let index = 0; index < count; index++) {
+    for (const [split, start, stop] of about.spans) {
+      if (!this.splits.has(split)) this.splits.set(split, new Map());
+      for (let index = start; index < stop; index++) {
         this.rows.push({
-          position: this.rows.length, split, index,
+          position: this.rows.length, split, index, id: "", isChecked: false,
           steps: null, instruction: null, lowerCase: null, success: null, bytes: null, idle: null,
           findings: NO_FINDINGS, findingCount: null,
         });
+        this.splits.get(split).set(index, this.rows.at(-1));
       }
     }
   }
 
   find(split, index) {
-    const { first, count } = this.#splits.get(split) ?? {};
-    return Number.isInteger(index) && index >= 0 && index < count ? this.rows[first + index] : undefined;
+    return this.splits.get(split)?.get(index);
   }
 
   // How many episodes have each finding, in the order of the names.
@@ -41,34 +48,57 @@ export class Dataset extends EventTarget {
     return [...counts].filter(([, count]) => count);
   }
 
-  // Fires "change" whenever the scan has news, until it ends.
   async follow() {
-    while (!this.scan.done) {
-      const news = await askJson("scan", { rows: this.scan.scanned, version: this.summary.version });
-      this.#take(news);
-      if (news.rows.length || news.summary || news.done) this.dispatchEvent(new Event("change"));
-      if (this.scan.scanned === news.count && !news.done) {
-        await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+    for (let wasGone = false; ; ) {
+      const replies = await Promise.all([
+        askJson("scan", { rows: this.#arrived.length, version: this.summary.version }),
+        this.hasIds ? {} : askJson("ids"),
+      ]).catch(() => null);
+      setAlert("server", replies ? "" : "The viewer does not answer. This page goes on when it does.");
+      if (replies) {
+        this.#takeIds(replies[1].ids);
+        this.#takeNews(replies[0]);
+        if (wasGone) this.dispatchEvent(new Event("back"));
+      }
+      wasGone = !replies;
+      if (wasGone || this.#arrived.length === replies[0].count) {
+        const isIdle = this.scan.done && this.hasIds;
+        await new Promise((resolve) => setTimeout(resolve, isIdle ? IDLE_POLL_MILLISECONDS : POLL_MILLISECONDS));
       }
     }
   }
 
-  #take({ rows, count, summary, done, error, warnings }) {
+  #takeIds(ids) {
+    if (!ids) return;
+    this.rows.forEach((row, position) => (row.id = ids[position]));
+    this.hasIds = true;
+    this.dispatchEvent(new Event("ids"));
+  }
+
+  #takeNews({ rows, count, summary, done, error, warnings }) {
     for (const [split, index, steps, instruction, success, bytes, idle] of rows) {
       const lowerCase = instruction?.toLowerCase() ?? null;
-      Object.assign(this.find(split, index), { steps, instruction, lowerCase, success, bytes, idle });
+      this.#arrived.push(Object.assign(this.find(split, index), { steps, instruction, lowerCase, success, bytes, idle }));
     }
-    const scanned = this.scan.scanned + rows.length;
-    this.scan = { scanned, done: done && scanned === count, error, warnings };
-    if (!summary) return;
-    for (const row of this.flagged) Object.assign(row, { findings: NO_FINDINGS, findingCount: null });
-    this.summary = summary;
-    this.flagged = summary.findings.map(([split, index, findings]) =>
-      Object.assign(this.find(split, index), {
-        findings: findings.map(([name, detail, key, step]) => ({ name, detail, key, step })),
-        findingCount: findings.length,
-      }),
-    );
+    const before = this.scan;
+    this.scan = { done: done && this.#arrived.length === count, error, warnings };
+    if (summary) {
+      for (const row of this.flagged) Object.assign(row, { findings: NO_FINDINGS, findingCount: null });
+      this.summary = summary;
+      this.flagged = summary.findings.map(([split, index, findings]) =>
+        Object.assign(this.find(split, index), {
+          findings: findings.map(([name, detail, key, step]) => ({ name, detail, key, step })),
+          findingCount: findings.length,
+        }),
+      );
+    }
+    const checked = Math.min(this.summary.checked, this.#arrived.length);
+    while (this.checked < checked) this.#arrived[this.checked++].isChecked = true;
+    const hasEnded = this.scan.done && !before.done;
+    if (rows.length || summary || hasEnded || warnings.length > before.warnings.length) {
+      this.dispatchEvent(new Event("change"));
+    }
+    if (hasEnded) this.dispatchEvent(new Event("done"));
   }
 }
 

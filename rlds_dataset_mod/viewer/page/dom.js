@@ -20,17 +20,22 @@ export function svgElement(tag, attributes, ...children) {
 export const percent = (share) => `${100 * share}%`;
 export const whole = (number) => number.toLocaleString("en-US");
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const rounded = (value) => (typeof value === "number" ? String(Number(value.toPrecision(3))) : value);
+// For a place that has one line, and keeps runs of spaces.
+export const oneLine = (text) => text.replace(/\r\n?|\n/g, "↵");
 
 export function findingChip(name) {
   const isGrave = ["damaged", "empty", "not_finite"].includes(name);
   return element("span", { className: isGrave ? "chip grave" : "chip" }, name);
 }
 
-// Shows `text` under the header until it is replaced under the same `subject`; empty text removes it.
+// Shows `text` under the header until it is closed, or replaced under the same `subject`; empty text removes it.
 const alerts = new Map();
 export function setAlert(subject, text) {
-  if ((alerts.get(subject) ?? "") === text) return;
-  alerts.set(subject, text);
-  byId("alerts").replaceChildren(...[...alerts.values()].filter(Boolean).map((line) => element("p", {}, line)));
+  const old = alerts.get(subject);
+  if ((old?.text ?? "") === text) return;
+  old?.node.remove();
+  const close = element("button", { ariaLabel: "Close this message", onclick: () => node.remove() }, "×");
+  const node = element("p", {}, element("span", {}, text), close);
+  alerts.set(subject, { text, node });
+  if (text) byId("alerts").append(node);
 }

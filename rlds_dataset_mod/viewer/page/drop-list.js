@@ -1,91 +1,66 @@
-// The ticked episodes, kept in the browser's storage, and the dialog that hands them over.
+// The dialog that hands over the ticked episodes, and says what its command will leave out.
 
-import { findingNames } from "./dataset.js";
-import { byId, counted, element, setAlert, whole } from "./dom.js";
-import { ask } from "./requests.js";
+import { byId, counted, element, whole } from "./dom.js";
+import { askJson } from "./requests.js";
 
-export class DropList extends EventTarget {
+const FORMAT_NAMES = { rlds: "an RLDS", lerobot: "a LeRobot", "lerobot-v2.1": "a LeRobot v2.1" };
+
+export class DropList {
   #dataset;
-  #key;
-  #positions;
+  #ticks;
+  #requests = new AbortController();
+  #list = null; // The server's answer for the ticks as they are.
 
-  constructor(dataset) {
-    super();
-    this.#dataset = dataset;
-    this.#key = `drop-list ${dataset.about.id}`;
-    byId("show-drop-list").onclick = () => this.#showDialog();
-    byId("download").onclick = () => this.#download();
-    byId("copy").onclick = () => navigator.clipboard.writeText(byId("command").textContent);
-    byId("untick-all").onclick = () => {
-      if (confirm(`Untick ${counted(this.#positions.size, "episode")}?`)) this.set(dataset.rows, false);
+  constructor(dataset, ticks) {
+    [this.#dataset, this.#ticks] = [dataset, ticks];
+    byId("show-drop-list").onclick = () => {
+      byId("drop-list").showModal();
+      this.#draw();
     };
-    // Another tab has ticked something.
-    addEventListener("storage", (event) => event.key === this.#key && this.#load());
-    this.#load();
-  }
-
-  has(row) {
-    return this.#positions.has(row.position);
-  }
-
-  set(rows, isTicked) {
-    for (const { position } of rows) this.#positions[isTicked ? "add" : "delete"](position);
-    try {
-      localStorage.setItem(this.#key, JSON.stringify([...this.#positions]));
-      setAlert("storage", "");
-    } catch {
-      setAlert("storage", "This browser cannot store the drop-list. Download it before you leave the page.");
-    }
-    this.#changed();
-  }
-
-  #showDialog() {
-    // A damaged episode stops a run before any mod can drop it.
-    const hasDamage = this.#dataset.flagged.some((row) => this.has(row) && findingNames(row).includes("damaged"));
-    byId("command").textContent = [
-      this.#dataset.about.modify_command,
-      `--mods='select_episodes(file="${this.#fileName()}", invert=True)'`,
-      "--target_dir=cleaned" + (hasDamage ? " --on_error=skip" : ""),
-    ].join(" \\\n  ");
-    byId("download").textContent = `Download ${this.#fileName()}`;
-    byId("drop-list").showModal();
-  }
-
-  // Each list has its own name. A browser would rename a second file, and the command would apply the first.
-  #fileName() {
-    let hash = Number.parseInt(this.#dataset.about.id.slice(0, 8), 16);
-    for (const position of Uint32Array.from(this.#positions).sort()) hash = Math.imul(hash ^ position, 16777619);
-    return `drop-${this.#positions.size}-${(hash >>> 0).toString(36)}.csv`;
-  }
-
-  #load() {
-    try {
-      this.#positions = new Set(JSON.parse(localStorage.getItem(this.#key)));
-    } catch {
-      this.#positions = new Set(); // Storage is turned off; the first tick says so.
-    }
-    this.#changed();
-  }
-
-  #changed() {
-    const count = this.#positions.size;
-    byId("ticked-count").textContent = whole(count);
-    byId("drop-title").textContent = count ? `Drop ${counted(count, "episode")}` : "Tick the episodes to drop";
-    byId("download").disabled = byId("untick-all").disabled = !count;
-    if (byId("drop-list").open) this.#showDialog();
-    this.dispatchEvent(new Event("change"));
-  }
-
-  async #download() {
-    const ticked = this.#dataset.rows.filter((row) => this.has(row));
-    const body = JSON.stringify(ticked.map((row) => [row.split, row.index, findingNames(row).join(" ")]));
-    try {
-      const href = URL.createObjectURL(await (await ask("drop-list", {}, { method: "POST", body })).blob());
-      element("a", { href, download: this.#fileName() }).click();
-      setAlert("download", "");
-    } catch (error) {
+    byId("download").onclick = () => {
+      const href = URL.createObjectURL(new Blob([this.#list.content], { type: "text/csv" }));
+      element("a", { href, download: this.#list.name }).click();
+    };
+    byId("copy").onclick = () => navigator.clipboard.writeText(this.#list.command);
+    byId("untick-all").onclick = () => {
       byId("drop-list").close();
-      setAlert("download", `The drop-list was not downloaded (${error.message}). Is rlds-mod view still running?`);
+      ticks.set(dataset.rows, false);
+    };
+    ticks.addEventListener("change", () => this.#draw());
+    // More damage may have been found. Until then the list that the user has in hand stays as it is.
+    dataset.addEventListener("done", () => this.#draw());
+    this.#draw();
+  }
+
+  async #draw() {
+    const rows = this.#ticks.rows();
+    const { hasIds } = this.#dataset;
+    // Ticks from an earlier visit are not found until the ids are there.
+    byId("ticked-count").textContent = hasIds ? whole(rows.length) : "…";
+    this.#requests.abort();
+    if (!byId("drop-list").open) return;
+    const { signal } = (this.#requests = new AbortController());
+    byId("drop-title").textContent = rows.length ? `Drop ${counted(rows.length, "episode")}` : "No episode is ticked";
+    byId("untick-all").disabled = !rows.length;
+    this.#show(null, hasIds ? "" : "The episodes' ids are still being read. The list appears here when they are.");
+    if (!hasIds) return;
+    const body = JSON.stringify(rows.map((row) => [row.split, row.index]));
+    try {
+      this.#show(await askJson("drop-list", {}, { method: "POST", body, signal }), "");
+    } catch (error) {
+      if (!signal.aborted) this.#show(null, `The list was not made (${error.message}). Is rlds-mod view still running?`);
     }
+  }
+
+  #show(list, status) {
+    this.#list = list;
+    byId("drop-status").textContent = status;
+    byId("drop-steps").hidden = byId("copy").disabled = !list;
+    byId("command").textContent = list?.command ?? "";
+    if (!list) return;
+    byId("drop-format").textContent = FORMAT_NAMES[list.format] ?? `a ${list.format}`;
+    byId("left-out").replaceChildren(...list.left_out.map((line) => element("li", {}, line)));
+    byId("download").textContent = `Download ${list.name}`;
+    byId("drop-folder").textContent = list.folder ? `in ${list.folder}, where the viewer was started` : "on the machine that has the dataset";
   }
 }

@@ -1,114 +1,95 @@
-// Joins the parts of the page: the address, the keyboard and the header.
+// Joins the parts of the page, and draws its header.
 
+import { Address } from "./address.js";
 import { Dataset } from "./dataset.js";
 import { byId, counted, setAlert, whole } from "./dom.js";
 import { DropList } from "./drop-list.js";
+import { listenToKeys } from "./keys.js";
 import { drawOverview } from "./overview.js";
 import { Player } from "./player.js";
-import { askJson } from "./requests.js";
+import { connect, server } from "./requests.js";
 import { Table } from "./table.js";
+import { Ticks } from "./ticks.js";
 
-// Browsers refuse to change the address more often than a few times a second.
-const ADDRESS_MILLISECONDS = 350;
-const LONG_JUMP_STEPS = 10;
-
-const dataset = new Dataset(await askJson("dataset"));
-const dropList = new DropList(dataset);
-const table = new Table(dataset, dropList, open);
-const player = new Player(dataset, dropList, open);
-let addressTimer = null;
+const dataset = new Dataset(await connect());
+const ticks = new Ticks(dataset);
+new DropList(dataset, ticks);
+const table = new Table(dataset, ticks, open);
+const player = new Player(dataset, ticks, open);
+const address = new Address(dataset.about, () => ({
+  ...(player.row && { split: player.row.split, episode: player.row.index, step: player.step, camera: player.enlarged }),
+  ...table.filters(),
+  list: byId("list").hidden ? "folded" : "",
+}));
 
 function open(row) {
   if (row === player.row) return;
   // Back leads from any episode to the overview, not through every episode that was passed.
-  if (!row || !player.row) history.pushState(null, "", address(row, 0));
-  show(row, 0);
-  updateAddress();
+  if (!row || !player.row) address.push(() => show(row, 0));
+  else show(row, 0);
+  address.update();
 }
 
 function show(row, step) {
+  setAlert("address", "");
   byId("overview").hidden = Boolean(row);
   byId("player").hidden = !row;
-  if (!row) drawOverview(dataset, table);
+  if (!row) drawOverview(dataset, filterList);
   table.select(row);
   player.open(row, step);
 }
 
-function address(row, step) {
-  return row ? `#${new URLSearchParams({ split: row.split, episode: row.index, step })}` : location.pathname;
+function filterList(filters) {
+  foldList(false);
+  table.filter({ sort: table.filters().sort, ...filters });
 }
 
-function updateAddress() {
-  addressTimer ??= setTimeout(() => {
-    addressTimer = null;
-    history.replaceState(null, "", address(player.row, player.step));
-  }, ADDRESS_MILLISECONDS);
+function foldList(isFolded = !byId("list").hidden) {
+  if (isFolded === byId("list").hidden) return;
+  byId("list").hidden = isFolded;
+  byId("fold-list").textContent = isFolded ? "Show list" : "Hide list";
+  table.select(player.row);
+  address.update();
 }
 
 function followAddress() {
-  const query = new URLSearchParams(location.hash.slice(1));
-  const split = query.get("split") ?? dataset.about.splits[0]?.[0];
-  const row = query.has("episode") ? dataset.find(split, Number(query.get("episode"))) : null;
-  setAlert("address", row === undefined ? `The dataset has no episode ${query.get("episode")} in ${split}.` : "");
-  show(row ?? null, Number.parseInt(query.get("step")) || 0);
-}
-
-function onKey(event) {
-  const isTyping = event.target.matches("input[type=search]");
-  if (event.ctrlKey || event.metaKey || event.altKey || byId("drop-list").open) return;
-  if (isTyping && !["ArrowUp", "ArrowDown"].includes(event.key)) return;
-  if (!player.row && event.key === " ") return;
-  const jump = event.shiftKey ? LONG_JUMP_STEPS : 1;
-  const move = (distance) => {
-    event.target.blur();
-    open(table.neighbour(distance) ?? player.row);
-  };
-  const act = {
-    " ": () => {
-      event.target.blur(); // Or the key would also press the button or tick the box that has the focus.
-      player.toggle();
-    },
-    ArrowLeft: () => player.seek(player.step - jump),
-    ArrowRight: () => player.seek(player.step + jump),
-    Home: () => player.seek(0),
-    End: () => player.seek(Infinity),
-    ArrowUp: () => move(-1),
-    ArrowDown: () => move(1),
-    x: () => player.row && dropList.set([player.row], !dropList.has(player.row)),
-    "/": () => byId("search").focus(),
-    Escape: () => open(null),
-  }[event.key];
-  if (!act) return;
-  event.preventDefault();
-  act();
+  const { split = dataset.rows[0].split, episode, step, camera = "", list, ...filters } = address.read();
+  const row = episode === undefined ? null : dataset.find(split, Number(episode));
+  foldList(list === "folded");
+  table.filter(filters);
+  player.enlarge(camera);
+  show(row ?? null, Number.parseInt(step) || 0);
+  if (row === undefined) setAlert("address", `The viewer has no episode ${episode} in ${split}.`);
 }
 
 function drawScanStatus() {
-  const { scanned, done, error, warnings } = dataset.scan;
-  const share = `${whole(scanned)} of ${whole(dataset.rows.length)}`;
-  const ending = scanned < dataset.rows.length ? `Scanned ${share}` : "Scan complete";
+  const [{ done, error, warnings }, { checked, rows }] = [dataset.scan, dataset];
+  const share = `${whole(checked)} of ${whole(rows.length)}`;
+  const ending = checked < rows.length ? `Scanned ${share}` : "Scan complete";
   byId("scan-status").textContent = error ? `Scan stopped at ${share}` : done ? ending : `Scanning: ${share}`;
-  Object.assign(byId("scan-progress"), { value: scanned, max: dataset.rows.length, hidden: done });
+  Object.assign(byId("scan-progress"), { value: checked, max: rows.length, hidden: done });
   for (const warning of warnings) setAlert(warning, `Warning: ${warning}`);
 }
 
-const { name, splits, mods } = dataset.about;
+const { name, mods } = dataset.about;
+const splits = [...dataset.splits].map(([split, rows]) => `${whole(rows.size)} ${split}`);
 document.title = `${name} · rlds-mod view`;
 byId("name").textContent = name;
-byId("counts").textContent = [
-  splits.length > 1 ? splits.map(([split, count]) => `${whole(count)} ${split}`).join(", ") : counted(dataset.rows.length, "episode"),
+byId("counts").textContent = byId("counts").title = [
+  splits.length > 1 ? splits.join(", ") : counted(dataset.rows.length, "episode"),
   ...(mods ? [`mods: ${mods}`] : []),
 ].join(" · ");
 byId("show-overview").onclick = () => open(null);
+byId("fold-list").onclick = () => foldList();
+if (address.isOfOtherData) setAlert("restart", "The viewer was started again with other data, which this page now shows.");
+server.addEventListener("restart", () => location.reload(), { once: true });
 addEventListener("hashchange", followAddress);
-addEventListener("keydown", onKey);
-player.addEventListener("step", updateAddress);
+listenToKeys({ player, table, ticks, open, foldList });
+for (const part of [player, table]) part.addEventListener("view", () => address.update());
 dataset.addEventListener("change", () => {
   drawScanStatus();
-  if (!player.row) drawOverview(dataset, table);
+  if (!player.row) drawOverview(dataset, filterList);
 });
 drawScanStatus();
 followAddress();
-dataset.follow().catch((error) => {
-  setAlert("scan", `The scan's results stopped coming (${error.message}). Start rlds-mod view again and reload.`);
-});
+dataset.follow();

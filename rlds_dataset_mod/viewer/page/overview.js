@@ -1,11 +1,14 @@
 // The whole dataset at a glance: findings, tasks, lengths and actions.
 
-import { byId, counted, element, percent, rounded, whole } from "./dom.js";
+import { byId, counted, element, oneLine, percent, whole } from "./dom.js";
+import { formatBytes, formatFor } from "./numbers.js";
 
-const TASKS_SHOWN = 12;
+const MORE_TASKS = 1000;
 const LENGTH_BINS = 40;
+let tasksShown = 12;
 
-export function drawOverview(dataset, table) {
+// `filter` narrows the list of episodes.
+export function drawOverview(dataset, filter) {
   const tasks = new Map();
   const lengths = [];
   let [steps, bytes] = [0, 0];
@@ -15,31 +18,39 @@ export function drawOverview(dataset, table) {
     steps += row.steps ?? 0;
     bytes += row.bytes ?? 0;
   }
-  const commonest = [...tasks].sort((a, b) => b[1] - a[1]).slice(0, TASKS_SHOWN);
+  const commonest = [...tasks].sort((a, b) => b[1] - a[1]).slice(0, tasksShown);
+  const showMore = () => {
+    tasksShown += MORE_TASKS;
+    drawOverview(dataset, filter);
+  };
+  const hidden = tasks.size - commonest.length;
+  const more = hidden > MORE_TASKS ? `Show ${whole(MORE_TASKS)} more` : `Show all ${whole(tasks.size)}`;
+  const scrolled = document.querySelector(".tasks .bars")?.scrollTop ?? 0;
   const { common, actions } = dataset.summary;
   const findings = dataset.findingCounts();
-  const none = note(dataset.scan.done ? "None." : "None so far.");
+  const none = note(dataset.checked === dataset.rows.length ? "None." : "None so far.");
   byId("overview").replaceChildren(
     element(
       "div",
       { className: "figures" },
-      figure(whole(dataset.scan.scanned), "episodes scanned"),
+      figure(whole(dataset.checked), "episodes scanned"),
       figure(whole(steps), "steps"),
-      figure(size(bytes), "stored"),
+      figure(formatBytes(bytes), "stored"),
       figure(whole(tasks.size), tasks.size === 1 ? "task" : "tasks"),
       figure(whole(dataset.flagged.length), "with findings"),
     ),
     card(
       "findings",
       "Findings",
-      findings.length ? bars(findings, (finding) => table.filter({ finding })) : none,
+      findings.length ? bars(findings, (finding) => filter({ finding })) : none,
       ...(common.length ? [note("True of much of the dataset, so not held against single episodes:")] : []),
       ...common.map((sentence) => element("p", {}, sentence)),
     ),
     card(
       "tasks",
-      tasks.size > TASKS_SHOWN ? `The commonest of ${counted(tasks.size, "task")}` : "Tasks",
-      tasks.size ? bars(commonest, (search) => table.filter({ search })) : none.cloneNode(true),
+      hidden ? `The commonest of ${counted(tasks.size, "task")}` : "Tasks",
+      tasks.size ? bars(commonest, (task) => filter({ task })) : none.cloneNode(true),
+      ...(hidden ? [element("button", { className: "more", onclick: showMore }, more)] : []),
     ),
     card("lengths", "Steps in an episode", ...(lengths.length ? [histogram(lengthBins(lengths))] : [])),
     card(
@@ -48,17 +59,13 @@ export function drawOverview(dataset, table) {
       element("div", { className: "histograms" }, ...actions.map(histogram)),
     ),
   );
+  document.querySelector(".tasks .bars")?.scrollTo(0, scrolled);
 }
 
 const note = (text) => element("p", { className: "quiet" }, text);
 const figure = (value, label) => element("div", {}, element("strong", {}, value), note(label));
 const card = (kind, title, ...content) =>
   element("div", { className: `card ${kind}` }, element("h3", {}, title), ...content);
-
-function size(bytes) {
-  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 4);
-  return `${rounded(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-}
 
 function bars(counts, choose) {
   const most = Math.max(...counts.map(([, count]) => count));
@@ -67,7 +74,7 @@ function bars(counts, choose) {
       "button",
       { title: label, onclick: () => choose(label) },
       element("i", { style: { width: percent(count / most) } }),
-      element("span", {}, label),
+      element("span", {}, oneLine(label)),
       element("span", { className: "number" }, whole(count)),
     ),
   );
@@ -85,8 +92,8 @@ function lengthBins(lengths) {
   return { low, high, counts, label, format: whole };
 }
 
-function histogram({ name = "", low, high, counts, label, format = rounded }) {
-  label ??= (bin) => `about ${rounded(low + ((bin + 0.5) / counts.length) * (high - low))}`;
+function histogram({ name = "", low, high, counts, label, format = formatFor(low, high) }) {
+  label ??= (bin) => `about ${format(low + ((bin + 0.5) / counts.length) * (high - low))}`;
   const most = Math.max(...counts);
   const columns = counts.map((count, bin) =>
     element(

@@ -1,20 +1,28 @@
 // Plays one episode. The timeline is that of the source, whatever steps the mods drop.
 
 import { Cameras } from "./cameras.js";
-import { byId, counted, element, findingChip } from "./dom.js";
+import { byId, counted, element, findingChip, percent } from "./dom.js";
+import { changesOfMods, metadataList } from "./metadata.js";
 import { findingMarks, Plot } from "./plots.js";
 import { askJson } from "./requests.js";
+import { Timeline } from "./timeline.js";
 
 const RATES = [2, 5, 10, 15, 30, 60];
 const DEFAULT_RATE = 10;
 // While an arrow key is held, the episodes that it passes are not read.
 const SETTLE_MILLISECONDS = 80;
+const UNPAIRED =
+  "It is not known which step of the source each step after the mods was. " +
+  "Each side shows its own step of this number, so the two may not belong together.";
 
+// Fires "view" when the step or the enlarged camera changes.
 export class Player extends EventTarget {
   row = null;
   step = 0;
   isPlaying = false;
+  enlarged = ""; // The key of a camera. It holds from one episode to the next.
   #episode = null;
+  #timeline;
   #cameras;
   #plots = [];
   #requests = new AbortController();
@@ -23,7 +31,7 @@ export class Player extends EventTarget {
   #dataset;
   #open;
 
-  constructor(dataset, dropList, open) {
+  constructor(dataset, ticks, open) {
     super();
     [this.#dataset, this.#open] = [dataset, open];
     const rate = dataset.about.fps ?? DEFAULT_RATE;
@@ -31,15 +39,33 @@ export class Player extends EventTarget {
     byId("rate").append(...rates.map((r) => new Option(`${Number(r.toFixed(2))} steps/s`, r, false, r === rate)));
     byId("play").onclick = () => this.toggle();
     byId("slider").oninput = (event) => this.seek(event.target.valueAsNumber);
-    byId("tick-episode").onchange = (event) => dropList.set([this.row], event.target.checked);
-    this.drawTick = () => (byId("tick-episode").checked = this.row !== null && dropList.has(this.row));
-    dropList.addEventListener("change", this.drawTick);
+    byId("tick-episode").onchange = (event) => ticks.set([this.row], event.target.checked);
+    this.drawTick = () => (byId("tick-episode").checked = this.row !== null && ticks.has(this.row));
+    ticks.addEventListener("change", this.drawTick);
     dataset.addEventListener("change", () => this.row && this.#drawFindings());
+    // What failed to load while the viewer was away is asked for again.
+    dataset.addEventListener("back", () => this.row && this.#load(this.row, this.step));
+    dataset.addEventListener("ids", () => this.row && this.#drawOrigin());
+    new ResizeObserver(() => this.#arrange()).observe(byId("player"));
+  }
+
+  get isEnlarged() {
+    return this.#episode !== null && this.#cameras.groups.has(this.enlarged);
+  }
+
+  enlarge(key) {
+    this.enlarged = key;
+    this.#arrange();
+    this.dispatchEvent(new Event("view"));
   }
 
   // With null, closes the player. An episode that is opened while another plays, plays too.
-  async open(row, step = 0) {
-    if (row === this.row) return this.seek(step);
+  open(row, step = 0) {
+    if (row === this.row) this.seek(step);
+    else this.#load(row, step);
+  }
+
+  async #load(row, step) {
     this.#requests.abort();
     const { signal } = (this.#requests = new AbortController());
     [this.row, this.step, this.#episode, this.#plots, this.#playing] = [row, step, null, [], null];
@@ -47,7 +73,9 @@ export class Player extends EventTarget {
     byId("episode-name").textContent = `${row.split} episode ${row.index}`;
     byId("instruction").textContent = row.instruction ?? "";
     byId("player").ariaBusy = true;
+    byId("frame-faults").textContent = "";
     this.#note("");
+    this.#drawOrigin();
     this.drawTick();
     this.#drawFindings();
     await new Promise((resolve) => setTimeout(resolve, SETTLE_MILLISECONDS));
@@ -58,7 +86,6 @@ export class Player extends EventTarget {
     if (signal.aborted) return;
     byId("episode-body").hidden = !episode.steps;
     if (episode.steps) {
-      this.#note(episode.after?.note ?? "", episode.after?.failed);
       await this.#begin(episode, place, signal);
     } else {
       this.#note(episode.error ?? "This episode has no steps.", true);
@@ -73,20 +100,37 @@ export class Player extends EventTarget {
   }
 
   toggle() {
-    if (this.row) this.#setPlaying(!this.isPlaying);
+    if (this.isPlaying && this.#episode) this.seek(this.step);
+    else if (this.row) this.#setPlaying(!this.isPlaying);
   }
 
   async #begin(episode, place, signal) {
-    const cameras = new Cameras(episode, place, signal);
-    [this.#episode, this.#cameras] = [episode, cameras];
+    const timeline = new Timeline(episode);
+    const cameras = new Cameras(episode, place, signal, (key) => this.enlarge(key === this.enlarged ? "" : key));
+    [this.#episode, this.#timeline, this.#cameras] = [episode, timeline, cameras];
+    const notes = [episode.after?.note, timeline.hasAfter && !timeline.isPaired && UNPAIRED];
+    this.#note(notes.filter(Boolean).join(" "), episode.after?.failed);
+    this.#drawOrigin();
     byId("episode-name").append(
-      ` · ${counted(episode.steps, "step")}` + (episode.after?.steps >= 0 ? `, ${episode.after.steps} after the mods` : ""),
+      ` · ${counted(episode.steps, "step")}` + (timeline.hasAfter ? `, ${episode.after.steps} after the mods` : ""),
     );
-    byId("slider").max = episode.steps - 1;
+    byId("slider").max = timeline.length - 1;
+    const share = (step) => percent(step / Math.max(timeline.length - 1, 1));
+    const stretch = ([first, last]) => element("i", { style: { left: share(first - 0.5), width: share(last - first + 1) } });
+    byId("dropped-steps").replaceChildren(...timeline.droppedStretches().map(stretch));
     this.#drawPlots(episode);
     this.#drawFindings();
     await this.#moveTo(this.step);
     if (!signal.aborted) this.#setPlaying(this.isPlaying);
+  }
+
+  #arrange() {
+    if (this.#episode) this.#cameras.arrange(this.enlarged);
+  }
+
+  #drawOrigin() {
+    const [origin, id] = [this.#episode?.origin, this.row.id];
+    byId("origin").textContent = [origin && `from ${origin}`, id && `id ${id}`].filter(Boolean).join(" · ");
   }
 
   #note(text, isError = false) {
@@ -105,7 +149,7 @@ export class Player extends EventTarget {
     let [before, due] = [await new Promise(requestAnimationFrame), 0];
     while (run === this.#playing) {
       if (due >= 1) {
-        const last = this.#episode.steps - 1;
+        const last = this.#timeline.length - 1;
         await this.#moveTo(this.step === last ? 0 : this.step + Math.floor(due));
         due %= 1;
       }
@@ -118,63 +162,65 @@ export class Player extends EventTarget {
 
   // Draws the newest step that was asked for; steps asked for while frames load are passed over.
   async #moveTo(step) {
-    this.step = Math.min(Math.max(step, 0), this.#episode.steps - 1);
+    this.step = Math.min(Math.max(step, 0), this.#timeline.length - 1);
     byId("slider").value = this.step;
-    this.dispatchEvent(new Event("step"));
+    this.dispatchEvent(new Event("view"));
     if (this.#beingDrawn === this.#episode) return;
     const [episode, cameras] = [this.#episode, this.#cameras];
     this.#beingDrawn = episode;
     for (let drawn = null; drawn !== this.step; ) {
       drawn = this.step;
-      const after = stepAfterMods(episode, drawn);
-      const drawCameras = await cameras.prepare(drawn, after);
+      const { draw, faults } = await cameras.prepare(drawn, this.#timeline, this.isPlaying);
       if (episode !== this.#episode) return;
-      drawCameras();
-      this.#drawStep(drawn, after.step);
+      draw();
+      setText("frame-faults", faults.join("\n"));
+      this.#drawStep(drawn, this.#timeline.after(drawn));
     }
     this.#beingDrawn = null;
   }
 
   #drawStep(step, stepAfter) {
-    const [episode, cameras] = [this.#episode, byId("cameras")];
-    if (cameras.firstChild !== (this.#cameras.nodes[0] ?? null)) {
-      cameras.replaceChildren(...this.#cameras.nodes);
-      cameras.style.setProperty("--columns", this.#cameras.columns);
-      cameras.style.setProperty("--rows", Math.ceil(this.#cameras.nodes.length / this.#cameras.columns));
-    }
-    byId("step").textContent = `${step} / ${episode.steps - 1}`;
+    const episode = this.#episode;
+    byId("step").textContent = `${step} / ${this.#timeline.length - 1}`;
     for (const plot of this.#plots) plot.show(step, stepAfter);
     const textAt = ({ instructions }, at) => instructions.findLast(([start]) => start <= at)?.[1] ?? "";
     const before = textAt(episode, step);
-    const after = episode.after?.instructions ? textAt(episode.after, stepAfter) : before;
-    const text = after === before ? before : `${before} → ${after}`;
-    // Setting the same text again would undo the user's selection of it.
-    if (byId("instruction").textContent !== text) byId("instruction").textContent = text;
+    const after = stepAfter === undefined ? before : textAt(episode.after, stepAfter);
+    setText("instruction", after === before ? before : `${before} → ${after}`);
+    const groups = [...this.#cameras.groups.values()];
+    if (byId("cameras").firstChild !== (groups[0] ?? null)) {
+      byId("cameras").replaceChildren(...groups);
+      this.#arrange();
+    }
   }
 
   #drawPlots(episode) {
-    const settings = { length: episode.steps, seek: (step) => this.seek(step) };
+    const { length, placesAfter, isPaired } = this.#timeline;
+    const settings = { length, seek: (step) => this.seek(step) };
     const steps = [...Array(episode.steps).keys()];
     this.#plots = episode.features.map((feature) => new Plot(feature, { ...settings, steps }));
     for (const feature of episode.after?.features ?? []) {
-      const { source_steps: steps } = episode.after;
       const old = episode.features.find(({ key }) => key === feature.key);
-      const isSame = (values, dimension) => values.every((value, n) => value === old.dimensions[dimension][steps[n]]);
+      const isSame = (values, dimension) =>
+        (isPaired || values.length === episode.steps) &&
+        values.every((value, n) => value === old.dimensions[dimension][placesAfter[n]]);
       if (old?.dimensions.length !== feature.dimensions.length || !feature.dimensions.every(isSame)) {
-        this.#plots.push(new Plot(feature, { ...settings, steps, isAfter: true }));
+        this.#plots.push(new Plot(feature, { ...settings, steps: placesAfter, isAfter: true }));
       }
     }
     const nodes = (role) => this.#plots.filter(({ feature }) => feature.role === role).map(({ node }) => node);
     const columns = [nodes("action"), nodes("state")].filter((column) => column.length);
     byId("plots").replaceChildren(...columns.map((column) => element("div", {}, ...column)));
-    const metadata = episode.metadata.flatMap(([key, text]) => [element("dt", {}, key), element("dd", {}, text)]);
-    byId("more-content").replaceChildren(element("dl", {}, ...metadata), ...nodes("other"));
+    byId("more-content").replaceChildren(metadataList(episode), ...nodes("other"));
+    const changes = changesOfMods(episode);
+    byId("changes").hidden = !changes.length;
+    byId("changes").querySelector("dl").replaceChildren(...changes);
   }
 
   #drawFindings() {
     const { findings } = this.row;
     byId("findings").replaceChildren(...findings.map((finding) => this.#findingLine(finding)));
-    byId("marks").replaceChildren(...(this.#episode ? findingMarks(findings, Math.max(this.#episode.steps - 1, 1)) : []));
+    byId("marks").replaceChildren(...(this.#episode ? findingMarks(findings, Math.max(this.#timeline.length - 1, 1)) : []));
     for (const plot of this.#plots) plot.mark(findings);
   }
 
@@ -187,10 +233,7 @@ export class Player extends EventTarget {
   }
 }
 
-// The step after the mods that shows `step` of the source, or else the nearest one before it.
-function stepAfterMods({ after }, step) {
-  const steps = after?.source_steps ?? [];
-  const exact = steps.indexOf(step);
-  if (exact >= 0) return { step: exact, isKept: true };
-  return { step: Math.max(steps.findLastIndex((kept) => kept < step), 0), isKept: false };
+// Setting the same text again would undo the user's selection of it.
+function setText(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
 }
