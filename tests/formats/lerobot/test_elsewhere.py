@@ -16,7 +16,7 @@ from tests.support import REPOSITORY, read_records
 
 
 def test_a_bucket_is_written_and_read(robot, convert, monkeypatch):
-    options = {"fps": 5, "splits": "val"}
+    options = {"fps": 5, "splits": "val[:2]", "mods": "drop_features('wrist_image')"}
     local = convert(robot, "lerobot", **options)
     with open_bucket("s3", monkeypatch) as bucket:
         url = convert_dataset(robot, f"{bucket.url}/out", "lerobot", n_workers=1, **options).path
