@@ -25,7 +25,7 @@ UNFINISHED = {
 }
 
 
-@pytest.fixture(params=["format_2_lerobot"])
+@pytest.fixture(params=["format_2_lerobot", "format_3_lerobot"])
 def stored(request, tmp_path):
     shutil.copytree(Path(__file__).parent / "format_2_lerobot/source", tmp_path / "source")
     return shutil.copytree(Path(__file__).parent / request.param, tmp_path, dirs_exist_ok=True)

@@ -31,7 +31,7 @@ def make_sink(
     name: DatasetName, source: Source, schema: Schema, options: FormatOptions, touched: Touched | None = None
 ) -> Sink:
     _require_libraries(f"--to={options.to}")
-    from rlds_dataset_mod.formats.lerobot.sink import plan_sink
+    from rlds_dataset_mod.formats.lerobot.writing.sink import plan_sink
     from rlds_dataset_mod.formats.sink import Touched
 
     return plan_sink(name, source, schema, options, touched or Touched())

@@ -11,7 +11,7 @@ import pytest
 
 from rlds_dataset_mod import convert_dataset, merge_datasets, open_dataset
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.lerobot import sink
+from rlds_dataset_mod.formats.lerobot.writing import sink
 from rlds_dataset_mod.mod_functions import TfdsModFunction
 from rlds_dataset_mod.mods import EpisodeMod, StepFilter
 from tests.formats.lerobot.frames import number_of

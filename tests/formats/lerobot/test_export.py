@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.lerobot import cameras, parts, sink, statistics
+from rlds_dataset_mod.formats.lerobot.writing import cameras, parts, sink, statistics
 from tests.formats.lerobot.frames import number_of, numbered_frame
 from tests.formats.lerobot.recordings import data_of, frames_of, info_of
 from tests.support import (

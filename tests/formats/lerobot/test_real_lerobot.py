@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rlds_dataset_mod import convert_dataset, merge_datasets
-from rlds_dataset_mod.formats.lerobot import export
+from rlds_dataset_mod.formats.lerobot.writing import export
 from tests.formats.lerobot.frames import number_of, numbered_frame
 from tests.formats.lerobot.recordings import info_of, record
 from tests.formats.lerobot.test_editing import KeepSteps
