@@ -59,7 +59,7 @@ def _write(folder: Path, episodes: int) -> None:
 
 
 def _link_repeated(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.tfrecord-*", "*provenance*", "episode*"))
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.tfrecord-*", "provenance.json", "*.tsv"))
     shards = sorted(source.glob("*.tfrecord-*")) * _GROWTH
     for number, shard in enumerate(shards):
         os.link(shard, target / f"{_NAME}-train.tfrecord-{number:05}-of-{len(shards):05}")

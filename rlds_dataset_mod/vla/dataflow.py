@@ -15,6 +15,7 @@ import tensorflow as tf
 if TYPE_CHECKING:
     from tensorflow.core.framework.function_pb2 import FunctionDef
     from tensorflow.core.framework.node_def_pb2 import NodeDef
+    from tensorflow.types.experimental import ConcreteFunction
 
 # These hand strings on without looking inside them.
 _MOVING = re.compile(
@@ -54,10 +55,22 @@ def merged(flows: Sequence[Flow]) -> Flow:
     return functools.reduce(Flow.__or__, flows, Flow())
 
 
+def with_fixed_arguments(function: ConcreteFunction, fixed: Sequence[tf.Tensor | None]) -> ConcreteFunction:
+    """`function`, taking only the arguments that are None in `fixed`. Each argument adds to a call's time."""
+
+    def call(*given: tf.Tensor) -> object:
+        rest = iter(given)
+        return function(*(next(rest) if value is None else value for value in fixed))
+
+    specs, _ = function.structured_input_signature
+    free = (spec for spec, value in zip(specs, fixed, strict=True) if value is None)
+    return tf.function(call, autograph=False).get_concrete_function(*free)
+
+
 class Dataflow:
     """`arguments` describes those of `function`, in order. `results` is in the order of its flat results."""
 
-    def __init__(self, function: tf.types.experimental.ConcreteFunction, arguments: Sequence[Flow]) -> None:
+    def __init__(self, function: ConcreteFunction, arguments: Sequence[Flow]) -> None:
         self._function = function
         library = function.graph.as_graph_def().library.function
         self._library = {definition.signature.name: definition for definition in library}

@@ -117,9 +117,10 @@ class Samples:
 
     def sample(self, chunk: Chunk, augmentations: list[Augmentation] | None = None) -> Nested:
         """One augmentation serves all of a camera's frames. Those of the goal are read on first use."""
+        read = self._trajectories.frame_reader(chunk.episode)
 
         def render(place: int, number: int) -> np.ndarray:
-            cell = None if number == BLANK else self._trajectories.frame(chunk.episode, number)
+            cell = None if number == BLANK else read(number)
             return self._cameras[place].render(
                 cell, augmentations[place] if augmentations else Augmentation()
             )

@@ -14,7 +14,7 @@ from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import ModError, RldsModError, listed, suggestion
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.loading.fingerprint import identify
-from rlds_dataset_mod.vla.dataflow import Dataflow, Flow, merged
+from rlds_dataset_mod.vla.dataflow import Dataflow, Flow, merged, with_fixed_arguments
 from rlds_dataset_mod.vla.settings import DatasetSettings, Nested
 
 BLANK = -1
@@ -71,17 +71,13 @@ class Standardizer:
         self.identity.append(list(settings.cameras))  # The order of a trajectory's frames.
         if self.varies:
             self.identity.append(identify(settings.standardize_fn, trusts_unidentified=True).text)
-        self._unread = [
-            tf.zeros([side or 0 for side in spec.shape], spec.dtype) for spec in map(self._spec, self._leaves)
-        ]
+        unread = [None if leaf in self.inputs else _empty(self._spec(leaf)) for leaf in self._leaves]
+        self._function = with_fixed_arguments(self._function, [None, None, *unread])
 
     def __call__(self, episode: Episode, length: int, is_blank: Callable[[Leaf], np.ndarray]) -> Trajectory:
-        values = [
-            self._values(episode, leaf, length, is_blank) if leaf in self.inputs else unread
-            for leaf, unread in zip(self._leaves, self._unread, strict=True)
-        ]
+        values = [self._values(episode, leaf, length, is_blank) for leaf in self.inputs]
         with blame(f"{self._culprit}, on episode {episode.index} of {episode.split},"):
-            outputs = self._function(np.int32(length), np.int64(episode.index), *values)
+            outputs = self._function(tf.constant(length), tf.constant(episode.index, tf.int64), *values)
             results = {key: np.asarray(tensor.numpy()) for key, tensor in outputs.items()}
             steps = len(results["action"])
             for key, result in results.items():
@@ -219,6 +215,10 @@ def _entry(group: Nested, key: str, where: str) -> tf.Tensor:
     if key not in group:
         raise RldsModError(f"{where} has no {key!r}.{suggestion(key, group)} It has: {listed(group)}.")
     return group[key]
+
+
+def _empty(spec: tf.TensorSpec) -> tf.Tensor:
+    return tf.zeros([side or 0 for side in spec.shape], spec.dtype)
 
 
 def _is_one_tensor(leaf: Leaf) -> bool:

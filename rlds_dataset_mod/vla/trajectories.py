@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -80,11 +81,16 @@ class Trajectories:
             )
         return trajectory
 
-    def frame(self, episode: int, number: int) -> Cell:
-        """Reads the frame that a number in a trajectory's `frames` stands for, and decodes it."""
-        leaf, step = self._standardize.frame_of(number)
-        with self._index.located(episode):
-            return Cell(self._index.episode(episode).column(leaf).items[step].value(), leaf)
+    def frame_reader(self, number: int) -> Callable[[int], Cell]:
+        """Reads and decodes the frame that a number in this trajectory's `frames` stands for."""
+        episode = self._index.episode(number)
+
+        def read(frame: int) -> Cell:
+            leaf, step = self._standardize.frame_of(frame)
+            with self._index.located(number):
+                return Cell(episode.column(leaf).items[step].value(), leaf)
+
+        return read
 
     def _standardized(self, number: int) -> Trajectory:
         index = self._index

@@ -114,7 +114,6 @@ def cases(data_dir):
         "image_obs_keys": {"primary": "raw"},
         "depth_obs_keys": {"primary": "depth", "raw": "raw_depth", "wrist": None},
         "standardize_fn": unpack,
-        "action_proprio_normalization_type": "normal",
     }
     like_droid = {
         "standardize_fn": swap_cameras,
@@ -124,17 +123,18 @@ def cases(data_dir):
     }
     return {
         "mixture": arguments(
-            dataset(data_dir),
+            dataset(data_dir, action_proprio_normalization_type="normal"),
             dataset(data_dir, "short_arm"),
-            chunks={"window_size": 2, "future_action_window_size": 1},
+            chunks={"window_size": 2, "future_action_window_size": 1, "max_action": 2.2},
             sample_weights=[1.0, 0.3],
             balance_weights=True,
         ),
         "validation": arguments(dataset(data_dir), chunks=chunks, train=False),
         "depth and arrays": arguments(
             dataset(data_dir, **pictures),
-            chunks={"goal_relabeling_strategy": None, "skip_unlabeled": False, "max_action": 2.2},
-            # OpenVLA fails to resize depth that is stored as an image.
+            chunks={"goal_relabeling_strategy": None, "skip_unlabeled": False},
+            # On depth that is stored as an image, OpenVLA fails in training and when it resizes.
+            train=False,
             frames={"depth_resize_size": {"raw": (20, 24)}},
         ),
         "like DROID": arguments(dataset(data_dir, **like_droid), chunks=chunks),

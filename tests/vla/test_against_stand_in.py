@@ -8,9 +8,8 @@ from rlds_dataset_mod import openvla, openvla_oft
 from tests.vla import stand_in
 from tests.vla.arms import arguments, cases, dataset, moves_forward
 
-pytestmark = pytest.mark.compat
 
-
+@pytest.mark.compat
 @pytest.mark.parametrize(
     ("ours", "case"),
     [

@@ -17,8 +17,6 @@ from rlds_dataset_mod.vla.standardizing import Standardizer
 from tests.support import psnr, read_episodes, read_examples, shard_paths, write_records
 from tests.vla.arms import arguments, dataset, moves_forward, standardize, swap_cameras
 
-pytestmark = pytest.mark.compat
-
 SAMPLES = 5 + 6 + 5  # Of the labelled episodes in `arm`'s split `train`, without their first steps.
 
 
@@ -42,6 +40,7 @@ def identity(sample):
     return sample["observation"]["proprio"].tobytes()
 
 
+@pytest.mark.compat
 def test_each_epoch_is_a_new_order_and_ranks_share_it_out(make, arms, monkeypatch):
     stream, _, _ = make(dataset(arms))
     drawn = list(map(identity, take(stream, 2 * SAMPLES)))
@@ -85,6 +84,7 @@ def test_a_random_swap_of_cameras_is_drawn_again_for_each_sample(make, arms):
     assert list(Counter(step for step, _ in seen).values()) == [2] * 5
 
 
+@pytest.mark.compat
 def test_goal_frames_are_made_only_when_read_and_augmented_alike(make, arms, monkeypatch):
     stream, _, _ = make(
         dataset(arms), frames={"image_augment_kwargs": stock_augmentation()}, batch_size=SAMPLES
