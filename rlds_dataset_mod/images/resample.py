@@ -46,7 +46,8 @@ def _convolve_with_simd(pixels: np.ndarray, size: tuple[int, int], method: Metho
     height, width, channels = pixels.shape
     pixel_type = simd.PixelType["F32" if pixels.dtype == np.float32 else "U8" if channels == 1 else "U8x3"]
     resizer, options, resized = _of_this_thread.resizer(pixel_type, size, method)
-    resizer.resize(simd.ImageData(width, height, pixel_type, pixels.tobytes()), resized, options)
+    data = np.ascontiguousarray(pixels).tobytes()  # NumPy 1 would copy a crop byte by byte.
+    resizer.resize(simd.ImageData(width, height, pixel_type, data), resized, options)
     return np.frombuffer(resized.get_buffer(), pixels.dtype).reshape(*size, channels)
 
 
