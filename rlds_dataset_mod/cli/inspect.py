@@ -61,7 +61,11 @@ def _lines(report: Json, schema: Schema) -> Iterator[str]:
         sample += f" of {spread.format(**steps)}"
     yield f"\nFeatures, with their share of the bytes in a sample of {sample}"
     yield from _table(_tree(schema, report["features"], (), ""))
-    stated = {"Steps a second": schema.fps, "Robot": schema.robot}
+    stated = {
+        "Steps a second": schema.fps,
+        "Steps a second, assumed": schema.assumed_fps,
+        "Robot": schema.robot,
+    }
     named = {f"Names of {key}": listed(leaf.names) for key, leaf in schema.leaves.items() if leaf.names}
     meaning = [f"{name}: {value}" for name, value in (stated | named).items() if value]
     if meaning := [*meaning, *filter(None, [describe_roles(schema)])]:

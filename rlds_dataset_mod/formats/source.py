@@ -180,7 +180,6 @@ class Source(ABC):
     written_as: str | None = None  # What --to=same stands for, if the format can be written.
     notes: list[str] = field(default_factory=list)  # How stored keys map to features, and what was guessed.
     warnings: list[str] = field(default_factory=list)  # What cannot be carried over.
-    corrected_keys: Sequence[str] = ()  # The features that release 0.2.0 read differently.
 
     @abstractmethod
     def identity(self) -> Json:

@@ -40,7 +40,6 @@ from rlds_dataset_mod.storage import PathLike
 Load = Callable[[Any], Any]
 
 _EPISODES_FOR_A_DRY_RUN = 3
-_PNG_IN_SECOND_RELEASE = re.compile("depth|disparity|mask|seg|label|instance|semantic", re.IGNORECASE)
 _FILLED_IN = dict(zip(FLAGS, ("on the first step", "on the last step", "on the last step"), strict=True))
 
 
@@ -129,11 +128,6 @@ def plan_write(
         given_fps=options.fps,
         notes=[f"Features, inferred from the first episode (overrule them with features=):\n{table}"],
         warnings=inferred.warnings,
-        corrected_keys=[
-            key
-            for key, leaf in inferred.schema.leaves.items()
-            if leaf.encoding == "jpeg" and not leaf.format_chosen and _PNG_IN_SECOND_RELEASE.search(key)
-        ],
         origin=origin,
         is_counted=not request.is_stream,
         request=identity,

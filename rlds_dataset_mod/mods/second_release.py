@@ -20,7 +20,6 @@ from rlds_dataset_mod.episodes.pictures import (
     is_plainly_mask,
     looks_like_picture,
 )
-from rlds_dataset_mod.episodes.roles import leaves_with_role
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.episodes.vectors import is_vector
 from rlds_dataset_mod.errors import RldsModError
@@ -45,9 +44,9 @@ def corrected_keys(stage: Stage) -> set[str]:
             before, now = _treatments(earlier._prepared(bare)), _treatments(mod)
             keys |= {key for key in before.keys() | now.keys() if before.get(key) != now.get(key)}
     if isinstance(mod, StepFilter) and mod.carry:
-        for role, name in (("reward", "reward"), ("done", "is_terminal")):
+        for name, by_role in (("reward", mod._reward_leaves), ("is_terminal", mod._done_leaves)):
             by_name = {leaf.key for leaf in schema.leaves_under(("steps", name)) if is_vector(leaf)}
-            keys |= by_name ^ {leaf.key for leaf in leaves_with_role(schema, role)}  # type: ignore[arg-type]
+            keys |= by_name ^ {leaf.key for leaf in by_role}
     if isinstance(mod, Normalize) and not mod._section:
         scaled = (leaf for scaling in mod._scalings for leaf in scaling.leaves if leaf.role)
         keys |= {leaf.key for leaf in scaled if (leaf.role == "action") != leaf.path[1].startswith("action")}

@@ -21,7 +21,8 @@ class StepFilter(NumpyMod):
     """Drops steps from every column, sets is_first and is_last, and drops an episode left empty.
 
     With `carry`, a dropped step's reward is added to the kept step before it (or else the next), and
-    a done flag such as is_terminal moves to the last kept step. Without it they are lost, and the run warns.
+    a done flag such as is_terminal, or the last step's success, moves to the last kept step. Without it they
+    are lost, and the run warns.
     """
 
     carry = False
@@ -35,7 +36,8 @@ class StepFilter(NumpyMod):
         if schema.nodes[("steps",)].levels[0].length is not None:
             raise RldsModError("the dataset declares a fixed number of steps.")
         self._reward_leaves = leaves_with_role(schema, "reward")
-        self._done_leaves = leaves_with_role(schema, "done")
+        successes = [leaf for leaf in leaves_with_role(schema, "success") if leaf.per_step]
+        self._done_leaves = leaves_with_role(schema, "done") + successes
         return self.prepare(schema)
 
     def _method(self) -> str | None:
@@ -100,7 +102,7 @@ def _nonzero_steps(values: np.ndarray) -> np.ndarray:
 def _carried_rewards(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tally: Tally) -> list[Column]:
     receivers = np.maximum(mask.cumsum() - 1, 0)  # For each step, a position among the kept ones.
     is_lost, columns = np.zeros_like(mask), []
-    for leaf in filter(episode.holds, leaves):
+    for leaf in leaves:
         values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
         lost = _nonzero_steps(values) & ~mask
         if lost.any():
@@ -114,12 +116,15 @@ def _carried_rewards(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tal
 
 def _carried_done(episode: Episode, leaves: list[Leaf], mask: np.ndarray, tally: Tally) -> list[Column]:
     is_lost, columns = np.zeros_like(mask), []
-    for leaf in filter(episode.holds, leaves):
+    for leaf in leaves:
         values = as_numbers(np.asarray(episode.column(leaf).flat_values()))
         lost = _nonzero_steps(values) & ~mask
+        flags = values[mask]
+        if leaf.role == "success":  # It counts only on the last step, and may be a number.
+            lost[:-1] = False
+            lost[-1] &= bool(values[-1] > 0) and not flags[-1] > 0
         if lost.any():
-            flags = values[mask]
-            flags[-1] = 1
+            flags[-1] = values[-1] if leaf.role == "success" else 1
             columns.append(Column(leaf, cast(flags, leaf)))
             is_lost |= lost
     tally[TERMINAL_STEPS] += int(is_lost.sum())

@@ -42,7 +42,6 @@ def as_begun(
 
 def with_corrections(
     identity: Json,
-    source: Source,
     chains: Iterable[Chain],
     target: Location | None,
     options: Options,
@@ -50,7 +49,7 @@ def with_corrections(
 ) -> Json:
     """Adds the features that 0.2.0 treated differently, if any. A dataset that it finished stays done."""
     found = (key for chain in chains for stage in chain.stages for key in corrected_keys(stage))
-    if not (keys := sorted({*source.corrected_keys, *found})):
+    if not (keys := sorted(set(found))):
         return identity
     if target and not (options.overwrite or options.dry_run):
         staging, finished = Staging(target), None

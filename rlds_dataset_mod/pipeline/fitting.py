@@ -27,6 +27,7 @@ from rlds_dataset_mod.mods.first_pass import LooksFirst, PassState
 from rlds_dataset_mod.mods.loading.choice import ChosenMod
 from rlds_dataset_mod.mods.source_splits import SourceSplits, SplitAwareFilter
 from rlds_dataset_mod.pipeline.merged_chain import MergedChain
+from rlds_dataset_mod.pipeline.merged_meaning import refuse_hidden_orders
 from rlds_dataset_mod.pipeline.merged_schema import merged_schema, uncommon_keys
 from rlds_dataset_mod.pipeline.source_name import StoreSourceName, full_keys
 
@@ -57,8 +58,11 @@ def fit_mods(
         for fit, keys in zip(fits, uncommon_keys([fit.chain.output for fit in fits]), strict=True):
             if keys:
                 fit.refit([*fit.steps, (None, ChosenMod("--keep_common", DropFeatures(keys), {}))])
-    outputs = [fit.output(options) for fit in fits]
-    output = merged_schema(outputs, [fit.member.label for fit in fits]) if len(fits) > 1 else outputs[0]
+    outputs, labels = [fit.output(options) for fit in fits], [fit.member.label for fit in fits]
+    output = outputs[0]
+    if len(fits) > 1:
+        output = merged_schema(outputs, labels)
+        refuse_hidden_orders([fit.chain for fit in fits], settings.own_mods, labels)
     if tail:
         joined = Chain([item for _, item in tail], output, console, bool(options.fps))
         output = joined.output
@@ -97,6 +101,13 @@ class _MemberFit:
         self._input, self.later_names, self.later_roles = with_overrules_that_fit(
             schema, options.names, options.roles
         )
+        for key, leaf in schema.leaves.items():
+            stored, given = leaf.names or (), self._input.leaves[key].names or ()
+            if stored != given and sorted(stored) == sorted(given):
+                self._console.warn(
+                    f"--names gives {key} its own names in another order ({':'.join(stored)} before), and "
+                    "moves no value. To move the values too, use the mod reorder_dimensions instead."
+                )
         self.refit(steps)
 
     def refit(self, steps: list[_Step]) -> None:

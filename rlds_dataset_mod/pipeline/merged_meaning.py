@@ -13,6 +13,7 @@ from rlds_dataset_mod.episodes.pictures import CONTENT_OF_ROLE
 from rlds_dataset_mod.episodes.roles import is_stated, with_guessed_roles
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.mods.chain import Chain
 
 # Files round 30000/1001 in different ways. It still differs from 30.
 _RATE_TOLERANCE = 1e-4
@@ -22,7 +23,7 @@ def with_merged_meaning(merged: Schema, schemas: Sequence[Schema], labels: Seque
     """All the schemas have the keys of `merged`. What differs becomes unknown, with a warning."""
     schemas = [with_guessed_roles(schema) for schema in schemas]
     by_key = {key: [schema.leaves[key] for schema in schemas] for key in merged.leaves}
-    _refuse_other_orders(by_key, labels)
+    _refuse_other_orders(by_key, labels, "ending")
     leaves = []
     for key, found in by_key.items():
         aliases = {leaf.alias for leaf in found if leaf.alias}
@@ -43,7 +44,21 @@ def with_merged_meaning(merged: Schema, schemas: Sequence[Schema], labels: Seque
     )
 
 
-def _refuse_other_orders(by_key: dict[str, list[Leaf]], labels: Sequence[str]) -> None:
+def refuse_hidden_orders(chains: Sequence[Chain], own_mods: Sequence[int], labels: Sequence[str]) -> None:
+    """A shared mod may drop the names, but leaves the orders apart. A source's own mod may be the cure."""
+    last_named = []
+    for chain, own in zip(chains, own_mods, strict=True):
+        schemas = [chain.input, *(stage.output for stage in chain.stages)][own:]
+        last_named.append({key: leaf for s in schemas for key, leaf in s.leaves.items() if leaf.names})
+    hidden = {
+        key: [named.get(key, leaf) for named in last_named]
+        for key, leaf in chains[0].output.leaves.items()
+        if not all(chain.output.leaves[key].names for chain in chains)
+    }
+    _refuse_other_orders(hidden, labels, "beginning")
+
+
+def _refuse_other_orders(by_key: dict[str, list[Leaf]], labels: Sequence[str], place: str) -> None:
     lines, cures = [], []
     for key, found in by_key.items():
         orders = [leaf.names for leaf in found if leaf.names and len(set(leaf.names)) == len(leaf.names)]
@@ -54,7 +69,7 @@ def _refuse_other_orders(by_key: dict[str, list[Leaf]], labels: Sequence[str]) -
             cures.append(f"reorder_dimensions(key={key_text}, names={names_text})")
     if lines:
         heading = "The sources have the same dimensions in different orders, which a merge would mix up:"
-        cure = f"Give them one order by ending the mods with: --mods={shlex.quote(', '.join(cures))}"
+        cure = f"Give them one order by {place} the mods with: --mods={shlex.quote(', '.join(cures))}"
         raise RldsModError("\n".join([heading, *lines, cure]))
 
 

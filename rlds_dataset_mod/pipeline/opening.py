@@ -103,7 +103,7 @@ def pipeline_over(
     console.report(source.notes, source.warnings)
     chain = fit_mods(source, selected, chosen, options, console)
     member_chains = {chain.for_episode(*extent.span[:2]) for extent in selected.extents}
-    identity = with_corrections(identity, source, member_chains, target, options, console)
+    identity = with_corrections(identity, member_chains, target, options, console)
     if options.val_by:
         for member_chain in member_chains:
             check_group_key(member_chain, options.val_by)

@@ -80,6 +80,19 @@ def test_subsampling_divides_the_rate_and_carries_by_role(arm, modify, tmp_path)
     assert not merged.warnings
 
 
+def test_success_on_a_dropped_last_step_is_carried_or_warned_of(tmp_path, modify):
+    step = {"action": F.Tensor(shape=(1,), dtype=np.float32), "success": np.bool_}
+    episodes = [
+        {"steps": [{"action": np.float32([min(t, 3)]), "success": t == at} for t in range(12)]}
+        for at in (11, 10, None)
+    ]
+    source = write_dataset(tmp_path, {"steps": F.Dataset(step)}, {"train": episodes})
+    (kept,) = read_episodes(modify(source, "trim_idle(margin=0, keys='action'), filter_success"))
+    assert [step["success"] for step in kept["steps"]] == [False, False, False, True]
+    summary = modify_dataset(source, None, tmp_path / "lost", "trim_steps(last=2)", n_workers=1)
+    assert "dropped 1 terminal step," in summary.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("mods", "key", "names"),
     [
@@ -131,7 +144,10 @@ def test_a_stated_role_is_obeyed_and_stored(arm, modify):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        *((name, "mask") for name in ("semantic", "instance_map", "wristLabels", "maskImage", "seg")),
+        *(
+            (name, "mask")
+            for name in ("semantic", "instance_map", "wristLabels", "maskImage", "semseg", "seg")
+        ),
         *((name, "depth") for name in ("wrist_depth", "depthmap", "disparity")),
         *((name, "colour") for name in ("image", "unlabelled", "segway_cam", "depth_cam_rgb", "depthai")),
     ],
@@ -223,6 +239,16 @@ def test_a_dataset_is_not_done_once_its_source_means_something_else(arm, tmp_pat
     with pytest.raises(RldsModError, match="fps: was 10, now 20"):
         halve(20)
     assert halve(20, overwrite=True) == 10
+
+
+def test_another_order_does_not_pass_unseen_where_the_names_are_dropped_or_overruled(arm, tmp_path):
+    backwards = record(tmp_path, joints=("lift", "grip", "pan"))
+    with pytest.raises(RldsModError, match="by beginning the mods with") as refusal:
+        merge(tmp_path, arm, backwards, mods=[Edit])
+    (cure,) = shlex.split(str(refusal.value).partition("--mods=")[2])
+    assert merge(tmp_path, arm, backwards, mods=[cure, Edit]).episodes_out == 4
+    renamed = modify_dataset(backwards, None, tmp_path / "new", names="actions=pan:lift:grip", n_workers=1)
+    assert "moves no value" in renamed.warnings[0]
 
 
 def test_another_order_is_refused_with_a_cure_that_works(arm, tmp_path):

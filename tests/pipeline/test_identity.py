@@ -126,9 +126,25 @@ def test_the_dropped_table_and_mods_see_them(days, tmp_path):
 def test_a_column_id_of_the_users_own_is_not_taken_for_ids(days, tmp_path, modify):
     file = save_rows(tmp_path / "own.csv", [{"id": "take 7", "split": "train", "episode": 3}])
     assert ids(modify(days[0], f'select_episodes(file="{file}")')) == [4]
+    hashes = [{"id": digit * 16, "episode": n} for n, digit in enumerate("3d")]
+    assert ids(modify(days[0], f'select_episodes(file="{save_rows(file, hashes)}")')) == [1, 2]
+    blank = save_rows(file, [{"split": "train", "episode": 3, "id": "", "origin": ""}])
+    summary = modify_dataset(days[0], None, tmp_path / "blank", dropping(blank), n_workers=1)
+    assert "no row has an id" in summary.warnings[0] and 4 not in ids(summary.path)
     cut = [{"id": identities(days[0])[1][0]}, {"id": "d41d8"}]
     with pytest.raises(RldsModError, match="line 3 has 'd41d8' where an episode's id is needed"):
         modify(days[0], dropping(save_rows(tmp_path / "cut.csv", cut)))
+
+
+def test_a_list_of_ids_is_refused_where_episodes_have_none(days, tmp_path, modify):
+    class FirstFew(Unchanged):
+        @classmethod
+        def mod_dataset(cls, ds):
+            return ds.take(3)
+
+    file = save_rows(tmp_path / "bad.csv", [{"id": identities(days[0])[1][0]}])
+    with pytest.raises(RldsModError, match="lists ids, but the episodes have none here"):
+        modify(days[0], [FirstFew, dropping(file)])
 
 
 @pytest.mark.parametrize("harm", ["records reordered", "lines reordered", "cut", "deleted"])

@@ -13,9 +13,9 @@ LEROBOT = Path(__file__).parent / "format_2_lerobot/finished/robot"
 LABELS, REWARD, DONE = "steps/observation/semantic", "steps/next/reward", "steps/done"
 
 
-def episodes(camera="semantic"):
+def episodes():
     step = {
-        "observation": {camera: np.zeros((64, 64, 3), np.uint8), "image": np.ones((64, 64, 3), np.uint8)},
+        "observation": {"semantic": np.zeros((64, 64, 3), np.uint8), "image": np.ones((64, 64, 3), np.uint8)},
         "action": np.zeros(3, np.float32),
         "next": {"reward": 1.0},
         "done": False,
@@ -56,11 +56,6 @@ def test_a_lerobot_name_matched_nothing():
     assert "corrected" not in open_pipeline(LEROBOT, mods="drop_features('state')").identity
     by_alias = open_pipeline(LEROBOT, mods="drop_features('observation.state')")
     assert by_alias.identity["corrected"] == ["steps/observation/state"]
-
-
-@pytest.mark.parametrize(("camera", "keys"), [("depthai", ["steps/observation/depthai"]), ("semseg", None)])
-def test_a_camera_that_was_stored_as_png(tmp_path, camera, keys):
-    assert corrected(write_dataset(episodes(camera), tmp_path, "robot", n_workers=1).path) == keys
 
 
 def test_unfinished_work_is_refused_and_finished_work_stays_done(source, tmp_path):

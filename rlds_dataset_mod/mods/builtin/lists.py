@@ -15,6 +15,7 @@ from rlds_dataset_mod.tables import Row, Table, heading, read_table, read_text
 
 # Spreadsheets and pandas write 7 as 007 or 7.0.
 _WHOLE_NUMBER = re.compile(r"\s*([-+]?\d{1,20})(\.0*)?\s*")
+_HASH = re.compile(r"[0-9a-f]{16}")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
 
 
@@ -43,14 +44,20 @@ def read_indexes(file: Location) -> IndexList:
     else:
         rows = _column(table, "episode", "an index on each line, or the columns split and episode")
         by_split = {None: {_index(file, row, row.cells[0]) for row in rows}} if rows else {}
-    return IndexList(by_split, table.warnings)
+    lost_its_ids = bool(by_split and table.header("id") and table.header("origin"))
+    warning = (
+        f"{file}: no row has an id, so its positions count. They hold only for the dataset that it lists."
+    )
+    return IndexList(by_split, table.warnings + [warning] * lost_its_ids)
 
 
 def _read_ids(table: Table) -> IndexList | None:
     """None unless the column `id`, or the only column, holds the ids that this tool gives."""
     rows = table.columns("id") if table.header("id") else [row for row in table.rows if len(row.cells) == 1]
     cells = {row.where: (row.cells[0] or "").strip().lower() for row in rows or ()}
-    if not any(map(NUMBERED_ID.fullmatch, cells.values())):
+    others = [cell for cell in cells.values() if not NUMBERED_ID.fullmatch(cell)]
+    # Of a user's own 16-digit hashes, a quarter look like ids.
+    if len(others) == len(cells) or (table.header("episode") and any(map(_HASH.fullmatch, others))):
         return None
     for where, cell in cells.items():
         if cell and not NUMBERED_ID.fullmatch(cell):

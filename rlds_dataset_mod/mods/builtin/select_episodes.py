@@ -109,6 +109,11 @@ class SelectEpisodes(SplitAwareFilter):
         if self._split not in (None, episode.split):
             return True
         if self._ids:
+            if not episode.id:
+                raise RldsModError(
+                    f"{self._file} lists ids, but the episodes have none here. Run this mod through "
+                    "`rlds-mod modify`, before any mod_dataset that gets the whole split."
+                )
             is_listed = episode.id in self._ids or (episode.split, episode.index) in self._copies
         else:
             is_listed = episode.index in (self._by_split.get(episode.split) or self._by_split.get(None) or ())
