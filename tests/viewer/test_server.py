@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shlex
 import struct
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 from rlds_dataset_mod.cli.main import main
 from tests.reports.scan.planted import EXPECTED
 from tests.storage.buckets import open_bucket
-from tests.support import F, ids, read_examples, run_command, write_dataset
+from tests.support import F, ids, read_examples, write_dataset
 from tests.viewer.serving import serving, serving_in_a_process
 
 
@@ -127,6 +128,52 @@ def test_what_does_not_exist_is_refused_in_plain_text(viewer, path, status):
 )
 def test_a_wrong_drop_list_is_refused(viewer, body, status):
     assert viewer.request("/api/drop-list", "POST", body).status == status
+
+
+def apply_drop_list(viewer, ticked):
+    """In the current folder. Returns what the page says that it leaves out."""
+    viewer.finished_scan()
+    answer = json.loads(viewer.request("/api/drop-list", "POST", json.dumps(ticked)).content)
+    with open(answer["name"], "w", encoding="utf-8", newline="") as file:
+        file.write(answer["content"])
+    assert main(shlex.split(answer["command"].replace("\\\n", ""))[1:]) == 0
+    return answer["left_out"]
+
+
+def test_of_two_copies_only_the_ticked_one_is_dropped(planted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    flags = ["--output_name=twice", "--target_dir=cleaned", "--splits=val", "--n_workers=1"]
+    assert main(["merge", str(planted), str(planted), *flags]) == 0
+    with serving("cleaned/twice") as viewer:
+        assert apply_drop_list(viewer, [["val", 2]]) == ["1 ticked episode"]
+    assert ids(tmp_path / "cleaned_2" / "twice" / "1.0.0", "val") == [20, 21, 21]
+
+
+def test_an_episode_with_a_corrupt_frame_is_left_out_as_the_page_says(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = io.BytesIO()
+    Image.fromarray(np.arange(192, dtype=np.uint8).reshape(8, 8, 3)).save(file, "png")
+    files = (file.getvalue(), file.getvalue()[:45])
+    episodes = [{"id": n, "steps": [{"image": io.BytesIO(content)}]} for n, content in enumerate(files)]
+    features = {"id": np.int64, "steps": F.Dataset({"image": F.Image(shape=(8, 8, 3))})}
+    with serving(write_dataset(tmp_path, features, {"train": episodes})) as viewer:
+        assert apply_drop_list(viewer, [])[1] == "1 damaged episode that you did not tick: train 1"
+    assert ids(tmp_path / "cleaned" / "robot" / "1.0.0") == [0]
+
+
+def test_recordings_become_rlds_with_the_flags_that_read_them(tmp_path, monkeypatch):
+    h5py = pytest.importorskip("h5py")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "day").mkdir()
+    for number in range(3):
+        with h5py.File(tmp_path / "day" / f"episode_{number}.hdf5", "w") as file:
+            file["action"] = file["observations/qpos"] = np.full((2, 1), number, np.float32)
+    instruction = "don't `stop`; go\n$HOME"
+    with serving("day", f"--instruction={instruction}") as viewer:
+        apply_drop_list(viewer, [["train", 1]])
+    written = read_examples(tmp_path / "cleaned" / "day" / "1.0.0")
+    assert [episode["steps/action"].float_list.value[0] for episode in written] == [0, 2]
+    assert written[0]["steps/language_instruction"].bytes_list.value[0] == instruction.encode()
 
 
 def test_a_port_in_use_is_named(viewer, planted, capsys):
@@ -248,8 +295,9 @@ def test_a_tensorflow_mod_from_a_plugin_plays_as_modify_writes_it(planted, tmp_p
     plugin.write_text(PLUGIN)
     written = tmp_path / "written"
     flags = [f"--plugin={plugin}", "--mods=invert"]
-    run_command("modify", *flags, dataset=planted, target_dir=written, splits="val", n_workers=1)
-    with serving_in_a_process(planted, *flags) as viewer:
+    flags.append("--splits=val")
+    assert main(["modify", str(planted), *flags, f"--target_dir={written}", "--n_workers=1"]) == 0
+    with serving(planted, *flags) as viewer:
         for index in (1, 0):
             episode = f"split=val&episode={index}"
             after = viewer.json(f"/api/episode?{episode}")["after"]
