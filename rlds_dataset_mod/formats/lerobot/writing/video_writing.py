@@ -37,7 +37,8 @@ _X265_JOINABLE = "bframes=0:open-gop=0:pools=none:frame-threads=1:log-level=erro
 _LEROBOT_CRF, _LEROBOT_AV1_PRESET = 30, "12"
 # Quicker presets of SVT-AV1 repeat a block whose brightness has not changed, whatever its colour does.
 _QUICKEST_AV1_PRESET_FOR_COLOURS = 10
-_SAME_BRIGHTNESS, _OTHER_COLOUR = 4, 24  # Mean changes, in levels of 255.
+# Mean changes, in levels of 255. Looser limits would send ordinary footage to the slower preset.
+_SAME_BRIGHTNESS, _OTHER_COLOUR = 3, 32
 _UNSTATED_RANGE, _UNSTATED_MATRIX = 0, 2
 _MAX_DEPTH_CODE = 4095
 
