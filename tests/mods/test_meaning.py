@@ -301,6 +301,21 @@ def test_a_malformed_stored_meaning_is_refused(stored):
         with_stored_meaning(schema_from_features(FEATURES), stored)
 
 
+def test_a_lerobot_name_may_be_the_new_name_too(arm, modify):
+    mods = [
+        'rename_feature("observation.images.semantic", "observation.images.front")',
+        'concat_features(["observation.state[2:]", "observation.state[:2]"], "observation.state")',
+    ]
+    features = read_json(modify(modify(arm, None, to="lerobot"), mods, to="same") / "meta/info.json")[
+        "features"
+    ]
+    assert {key for key in features if "observation" in key} == {
+        "observation.images.front",
+        "observation.state",
+    }
+    assert features["observation.state"]["names"] == POSE[2:] + POSE[:2]
+
+
 def test_meaning_survives_lerobot(arm, modify, tmp_path):
     exported = modify(arm, 'rename_feature("semantic", "view")', to="lerobot")
     halved = modify(exported, 'subsample_steps(2), crop_images((0, 0, 64, 64), "observation.images.view")')

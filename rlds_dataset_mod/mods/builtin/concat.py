@@ -46,13 +46,17 @@ class ConcatFeatures(EpisodeMod):
         dtype = _common_dtype(sources, numbers)
         doc = f"Joined from {', '.join(map(str, self._keys))}."
 
-        if replaced := self._replaced_node(schema, sources):
+        aliased = (
+            leaf.key for leaf in schema.leaves.values() if leaf.alias == self._new and "." in self._new
+        )
+        new = next(aliased, self._new)
+        if replaced := _replaced_node(schema, sources, new):
             leaf = Leaf(replaced.path, sources[0].levels, {"description": doc}, shape, dtype)
             joined = schema.with_nodes(
                 [*(n for n in schema.nodes.values() if not n.is_under(replaced.path)), leaf]
             )
         else:
-            key = self._new if self._new.startswith("steps/") else f"steps/{self._new}"
+            key = new if new.startswith("steps/") else f"steps/{new}"
             joined = schema.add(key, shape, dtype, doc)
             leaf = joined.leaves[key]
         self._leaf = leaf.replace(encoding=encoding_for(dtype, sources), names=_joined_names(self._parts))
@@ -65,13 +69,6 @@ class ConcatFeatures(EpisodeMod):
         if lost := [old.key for old in gone if not _is_all_joined(old, elements)]:
             self.warn(f"{leaf.key} takes the place of {listed(lost)} without holding all of its values.")
         return joined.replace(_as_successor(self._leaf, gone))
-
-    def _replaced_node(self, schema: Schema, sources: list[Leaf]) -> Node | None:
-        """The part, or the dict around a part, that `new` names."""
-        holders = {source.path[:end] for source in sources for end in range(2, len(source.path) + 1)}
-        if not any(f"/{'/'.join(path)}".endswith(f"/{self._new}") for path in holders):
-            return None
-        return next((node for node in schema.match(self._new) if node.path in holders), None)
 
     def edit(self, episode: Episode) -> None:
         steps = episode.num_steps
@@ -92,6 +89,14 @@ class ConcatFeatures(EpisodeMod):
                 'round; put cast_features with dtype="float64" first.'
             )
         return block
+
+
+def _replaced_node(schema: Schema, sources: list[Leaf], new: str) -> Node | None:
+    """The part, or the dict around a part, that `new` names."""
+    holders = {source.path[:end] for source in sources for end in range(2, len(source.path) + 1)}
+    if not any(f"/{'/'.join(path)}".endswith(f"/{new}") for path in holders):
+        return None
+    return next((node for node in schema.match(new) if node.path in holders), None)
 
 
 def _common_dtype(sources: list[Leaf], numbers: list[float]) -> np.dtype:

@@ -68,7 +68,10 @@ class RenameFeature(_StructureMod):
         if len(nodes) > 1:
             raise RldsModError(f"{self._old!r} is ambiguous: it could be {listed(n.key for n in nodes)}.")
         (node,) = nodes
-        key = self._new if "/" in self._new else "/".join((*node.path[:-1], self._new))
+        new = self._new
+        if isinstance(node, Leaf) and node.alias == self._old:  # Then `new` may be such a name too.
+            new = new.removeprefix(self._old.removesuffix(node.path[-1]))
+        key = new if "/" in new else "/".join((*node.path[:-1], new))
         if node.per_step and len(node.path) > 1 and not key.startswith("steps/"):
             key = f"steps/{key}"
         renamed = schema.move(node, key)
