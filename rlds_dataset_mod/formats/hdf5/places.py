@@ -7,16 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import h5py
-import numpy as np
-
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
-from rlds_dataset_mod.episodes.leaf import STRING
 from rlds_dataset_mod.formats.hdf5.demo import open_demo
 from rlds_dataset_mod.formats.hdf5.episode import Hdf5Episode
 from rlds_dataset_mod.formats.hdf5.file import damage_reported
-from rlds_dataset_mod.formats.hdf5.values import Values
+from rlds_dataset_mod.formats.hdf5.values import read_rows
 from rlds_dataset_mod.formats.places import ColumnPlace, Places, PlaceTable
 from rlds_dataset_mod.formats.source import StoredEpisode
 
@@ -45,19 +41,10 @@ class RowPlaces(Places):
         dataset, first_row = self.shard._reopen(place.table["dataset"]), place.table["first_row"]
 
         def read(position: int) -> Cell:
+            row = first_row + position
             # As an episode of one step, so that the value is converted as it is in the whole one.
-            step = Hdf5Episode(0, {place.leaf.path: _row(dataset, first_row + position)})
+            step = Hdf5Episode(0, {place.leaf.path: read_rows(dataset, slice(row, row + 1))})
             (cell,) = self.shard.column_store(step).read(place.leaf).cells()
             return dataclasses.replace(cell, step=position)
 
         return read
-
-
-def _row(dataset: h5py.Dataset, row: int) -> Values:
-    with damage_reported(dataset.name):
-        values = dataset[row : row + 1]
-    if h5py.check_string_dtype(dataset.dtype):
-        return values.astype(STRING)
-    if values.dtype == object:
-        return [value.astype(np.dtype(value.dtype.name), copy=False) for value in values]
-    return values.astype(np.dtype(values.dtype.name), copy=False)

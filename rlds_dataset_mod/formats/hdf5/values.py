@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from types import EllipsisType
 
 import h5py
 import numpy as np
@@ -78,9 +79,8 @@ class Rows:
     def __getitem__(self, step: int) -> np.ndarray:
         (start, block), row = self._block, self._rows[step]
         if start != row - row % self._block_steps:
-            start, dataset = row - row % self._block_steps, self._dataset()
-            with damage_reported(dataset.name):
-                block = dataset[start : start + self._block_steps].astype(self.dtype, copy=False)
+            start = row - row % self._block_steps
+            block = np.asarray(read_rows(self._dataset(), slice(start, start + self._block_steps)))
             self._block = (start, block)
         if step == len(self) - 1:
             self._block = _NO_BLOCK
@@ -104,8 +104,13 @@ def _bytes(dataset: h5py.Dataset, shape: tuple[int, ...]) -> int:
 def _read_whole(dataset: h5py.Dataset) -> np.ndarray | list[np.ndarray]:
     if (size := _bytes(dataset, dataset.shape)) > _MAX_COLUMN_BYTES:
         raise DataError(f"{dataset.name} claims {format_bytes(size)}, past the limit of 2 GiB on one tensor")
+    return read_rows(dataset, ...)
+
+
+def read_rows(dataset: h5py.Dataset, rows: slice | EllipsisType) -> np.ndarray | list[np.ndarray]:
+    """In the machine's byte order."""
     with damage_reported(dataset.name):
-        values = dataset[...]
+        values = dataset[rows]
     if h5py.check_string_dtype(dataset.dtype):
         return values.astype(STRING)
     if values.dtype == object:  # Vectors of several lengths, such as encoded frames.
