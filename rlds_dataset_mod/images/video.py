@@ -6,7 +6,7 @@ import enum
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +16,7 @@ import xxhash
 
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.images.decode import ImageHeader
+from rlds_dataset_mod.images.keyframes import resets_decoder
 
 if TYPE_CHECKING:
     import av
@@ -38,7 +39,6 @@ packet_checksum = xxhash.xxh3_64_intdigest
 _MAX_DEPTH_CODE = 4095
 # Threads ask for frames nearly in order, and H.264 may give this many at once.
 _KEPT_FRAMES = 16
-_H264_SLICE, _H264_IDR_SLICE = 1, 5
 
 
 class _Start(enum.Enum):
@@ -109,11 +109,6 @@ class Clip:
     def packet_at(self, time: int) -> int:
         return int((self.packets["time"] == time).argmax())
 
-    def needed(self, times: Sequence[int] | np.ndarray) -> range:
-        """The packets that decoding these frames takes."""
-        last = np.flatnonzero(np.isin(self.packets["time"], times))[-1]
-        return range(self.keyframe_for(min(times)), int(last) + 1)
-
     def decode(self, time: int) -> av.VideoFrame:
         import av
 
@@ -145,14 +140,8 @@ class Clip:
 
     def _is_open(self, keyframe: int) -> bool:
         """Whether later packets may refer to frames before it, as H.264's do unless it is an IDR picture."""
-        if self.stream.codec != "h264" or len(self.stream.extradata) < 5:
-            return False
-        data, position, length_bytes = self.data(keyframe), 0, (self.stream.extradata[4] & 3) + 1
-        while (unit := position + length_bytes) < len(data):
-            if data[unit] & 0x1F in (_H264_SLICE, _H264_IDR_SLICE):
-                return data[unit] & 0x1F == _H264_SLICE
-            position = unit + int.from_bytes(data[position:unit], "big")
-        return False
+        codec, extradata = self.stream.codec, self.stream.extradata
+        return codec == "h264" and not resets_decoder(codec, extradata, self.data(keyframe))
 
     def keyframe_for(self, time: int) -> int:
         # By time, since a frame that is stored after a keyframe but shown before it needs the earlier one.

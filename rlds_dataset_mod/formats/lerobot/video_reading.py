@@ -14,6 +14,7 @@ from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.formats.lerobot.layout import DeclaredFeature
 from rlds_dataset_mod.formats.lerobot.stored_file import OpenFile, StoredFile
+from rlds_dataset_mod.images.keyframes import is_whole_picture
 from rlds_dataset_mod.images.video import PACKET, Clip, DepthScale, VideoStream, packet_checksum, stored_bits
 
 # Times in the tables are rounded, and some writers let them drift, so the nearest frame is the one meant.
@@ -162,18 +163,21 @@ class VideoFile:
         """From a keyframe at or before second `first`, until all frames before `last` are there."""
         stream, container, unit, target = self.stream, self._container, float(self._time_base), first
         assert container is not None
+        codec, extradata = stream.codec_context.codec.canonical_name, stream.codec_context.extradata or b""
         while True:
             container.seek(max(round(target / unit), 0), stream=stream)
-            rows, contents = [], {}
+            rows, contents, is_empty = [], {}, True
             for packet in container.demux(stream):
                 time, decode_time, offset = packet.pts, packet.dts or 0, packet.pos
                 if time is None or offset is None or packet.is_corrupt or decode_time * unit >= last:
                     break
-                data = contents[offset] = bytes(packet)
-                timing = (time, decode_time, packet.duration or 0)
-                rows.append((offset, len(data), *timing, packet.is_keyframe, packet_checksum(data)))
+                data, is_empty = bytes(packet), False
+                is_keyframe = packet.is_keyframe and is_whole_picture(codec, extradata, data)
+                if rows or is_keyframe or target <= 0:
+                    contents[offset], timing = data, (time, decode_time, packet.duration or 0)
+                    rows.append((offset, len(data), *timing, is_keyframe, packet_checksum(data)))
             # Seeking goes by decoding times, which run ahead where frames are stored out of order.
-            if not rows or rows[0][2] * unit <= first or target <= 0:
+            if is_empty or (rows and rows[0][2] * unit <= first) or target <= 0:
                 return Packets(np.array(rows, PACKET), contents)
             target -= max(first - target, 1)
 

@@ -39,7 +39,7 @@ from tests.formats.lerobot.test_import import (
     write_table,
     write_video,
 )
-from tests.support import edit_json, photo, read_episodes, read_examples, read_json
+from tests.support import edit_json, photo, read_examples, read_json
 
 EXPECTED = [list(range(start, start + length)) for start, length in zip(STARTS, LENGTHS, strict=False)]
 STEPS = np.concatenate([np.arange(length) for length in LENGTHS])
@@ -108,6 +108,17 @@ def test_a_long_clip_with_open_keyframes_is_read_backwards_and_in_jumps(folder, 
         assert number_of(cells[step].value()) == 15 + step
 
 
+@pytest.mark.parametrize("settings", ["keyint=8:bframes=0", "keyint=4:slices=2", "keyint=6"])
+def test_intra_refresh_gives_the_frames_of_a_plain_decoder(folder, settings):
+    scene, options = photo(32, 200), {"x264-params": f"{settings}:intra-refresh=1:scenecut=0"}
+    encode(folder / VIDEO, "libx264", "yuv420p", rgb_frames(scene[:, t : t + 128] for t in ROWS), **options)
+    with av.open(folder / VIDEO) as video:
+        expected = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    cells = [cell for e in episodes_of(folder) for cell in e.column(e.schema.leaf("top")).cells()]
+    for row in reversed(ROWS):
+        np.testing.assert_array_equal(cells[row].value(), expected[row])
+
+
 def test_the_schema_has_the_rate_robot_names_and_aliases(folder):
     edit_json(folder / "meta/info.json", lambda info: info.update(robot_type="so100"))
     schema = open_source(folder).schema
@@ -131,9 +142,10 @@ def test_annotations_are_the_tasks_that_they_index(folder, has_modality):
     if has_modality:
         named = {"human.validity": {}, "human.goal": {"original_key": "goal"}}
         (folder / "meta/modality.json").write_text(json.dumps({"annotation": named}))
-    step = read_episodes(converted(folder)[0])[0]["steps"][0]
-    assert step["annotation"] == {"human": {"validity": b"odd"}, "score": 7}
-    assert step["goal"] == (b"even" if has_modality else 0)
+    stored = read_examples(converted(folder)[0])[0]
+    assert stored["steps/annotation/human/validity"].bytes_list.value == [b"odd"] * 5
+    assert stored["steps/annotation/score"].int64_list.value == [7] * 5
+    assert stored["steps/goal"].bytes_list.value == [b"even"] * 5 * has_modality
 
 
 def deep_frames(pixel_format, levels):
@@ -158,9 +170,10 @@ def test_depth_keeps_every_stored_level(folder, codec, pixel_format, scale):
     encode(folder / VIDEO, codec, pixel_format, deep_frames(pixel_format, levels), **options)
     declare(folder, {CAMERA: {"dtype": "video", "shape": [32, 32, 3], "info": {"video.is_depth_map": True}}})
     assert open_source(folder).schema.leaf("top").role == "depth"
-    steps = [step for episode in read_episodes(converted(folder)[0]) for step in episode["steps"]]
-    for row, step in zip(ROWS, steps, strict=True):
-        np.testing.assert_array_equal(step["observation"]["top"][..., 0], levels + row)
+    examples = read_examples(converted(folder)[0])
+    files = [file for example in examples for file in example["steps/observation/top"].bytes_list.value]
+    for row, file in zip(ROWS, files, strict=True):
+        np.testing.assert_array_equal(Image.open(io.BytesIO(file)), levels + row)
 
 
 def test_colour_of_ten_bits_is_not_cut_to_eight(folder):
