@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -45,7 +45,7 @@ class DatasetFacts(NamedTuple):
     fps: float
     tasks: StoredFile
     cameras: list[str]  # In the order of an entry's videos.
-    absent_cameras: dict[str, str]  # Those without any file, and what to tell a job that needs one.
+    absent_cameras: dict[str, str]  # Those whose files are not read, and what to tell a job that needs one.
     match_frames: str | None
     compresses_frames: bool = False
 
@@ -79,6 +79,23 @@ class _OpenFiles(NamedTuple):
 class LeRobotShard(Shard):
     entries: list[EpisodeEntry] = field(compare=False, repr=False)
     shared: DatasetFacts = field(compare=False, repr=False)
+    present_size: int = field(compare=False)  # Its `size` in the files that are there.
+
+    def unusable_videos(self) -> dict[str, str]:
+        """By camera, with what is wrong."""
+        videos = zip(self.shared.cameras, self.entries[0].videos, strict=True)
+        files = {camera: video.file for camera, video in videos if camera not in self.shared.absent_cameras}
+        causes = {
+            camera: f"{file.location} is missing" if file.size is None else file.failed_download()
+            for camera, file in files.items()
+        }
+        return {camera: cause for camera, cause in causes.items() if cause}
+
+    def without(self, cameras: dict[str, str]) -> LeRobotShard:
+        """`cameras` has what to tell a job that needs one of them."""
+        shared = self.shared._replace(absent_cameras=self.shared.absent_cameras | cameras)
+        is_whole = all(file.size is not None for file in shared.needed_files(self.entries[0]))
+        return replace(self, shared=shared, size=self.present_size if is_whole else None)
 
     def files(self) -> Mapping[Location, int | None]:
         first = self.entries[0]

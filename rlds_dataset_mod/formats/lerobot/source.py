@@ -80,14 +80,29 @@ class LeRobotSource(Source):
 
     def as_in_earlier_release(self) -> LeRobotSource:
         """0.2.0 made an image file of each frame before any mod saw it."""
-        shared = self.shared._replace(compresses_frames=True)
+        source = self._with_shards(
+            lambda shard: dataclasses.replace(shard, shared=shard.shared._replace(compresses_frames=True))
+        )
+        return dataclasses.replace(source, shared=self.shared._replace(compresses_frames=True))
+
+    def without_missing_features(self) -> tuple[LeRobotSource, list[str]]:
+        lacking = set[str]()
+
+        def without_videos(shard: LeRobotShard) -> LeRobotShard:
+            causes = shard.unusable_videos()
+            lacking.update(causes)
+            cure = "To leave out the episodes that need it, add --allow_missing_shards."
+            return shard.without({camera: f"{cause.rstrip('.')}. {cure}" for camera, cause in causes.items()})
+
+        source = self._with_shards(without_videos)
+        return source, [key for key, stored in self.stored_keys.items() if stored in lacking]
+
+    def _with_shards(self, change: Callable[[LeRobotShard], LeRobotShard]) -> LeRobotSource:
         splits = {
-            split: [
-                dataclasses.replace(s, shared=shared) if isinstance(s, LeRobotShard) else s for s in shards
-            ]
+            split: [change(shard) if isinstance(shard, LeRobotShard) else shard for shard in shards]
             for split, shards in self.splits.items()
         }
-        return dataclasses.replace(self, shared=shared, splits=splits)
+        return dataclasses.replace(self, splits=splits)
 
     def side_files(self) -> dict[str, bool]:
         return self.other_files
@@ -300,8 +315,10 @@ class _ShardMaker:
             bytes_a_frame = sum((file.size or 0) / self._frames_in_file[file] for file in files)
             is_whole = all(file.size is not None for file in files)
             while group := list(itertools.islice(run, _MAX_EPISODES_IN_SHARD)):
-                size = round(bytes_a_frame * sum(entry.length for entry in group)) if is_whole else None
+                size = round(bytes_a_frame * sum(entry.length for entry in group))
                 place = (files[0].location, split, len(group), first_index)
-                shards.append(LeRobotShard(*place, size, stamp, group, self._shared))
+                shards.append(
+                    LeRobotShard(*place, size if is_whole else None, stamp, group, self._shared, size)
+                )
                 first_index += len(group)
         return shards
