@@ -82,7 +82,9 @@ class DatasetGraph:
         """Whether nothing in its functions drops, adds or reorders the elements of a dataset."""
         inner = (node for function in self._functions.values() for node in function.node_def)
         return not self.gives_python_a_dataset and all(
-            _kind(node) in _KEEPING_STEPS for node in inner if "Dataset" in node.op or "Iterator" in node.op
+            _kind(node) in _KEEPING_STEPS and not _may_reorder(node)
+            for node in inner
+            if "Dataset" in node.op or "Iterator" in node.op
         )
 
     def operation_across_episodes(self) -> str | None:
@@ -195,6 +197,10 @@ def _carried(outputs: dict[str, Sequence[Carried]], reference: str) -> Carried:
 
 def _is_source(node: _Node) -> bool:
     return "metadata" in node.attr and node.attr["metadata"].s.endswith(SOURCE_NAME.encode())
+
+
+def _may_reorder(node: _Node) -> bool:
+    return "deterministic" in node.attr and node.attr["deterministic"].s == b"false"
 
 
 def _is_handle(node: _Node) -> bool:

@@ -6,23 +6,33 @@ times as fast.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import tensorflow as tf
 
-_slice = tf.Tensor.__getitem__
 _PICTURE_DTYPES = (tf.uint8, tf.uint16, tf.float32)
+
+_slice = tf.Tensor.__getitem__
+_open_blocks, _lock = 0, threading.Lock()
 
 
 @contextmanager
 def reversing_quickly() -> Iterator[None]:
-    """For the graphs that are traced during the block."""
-    before, tf.Tensor.__getitem__ = tf.Tensor.__getitem__, _reverse_or_slice
+    """For the graphs that are traced during the block. Blocks on several threads may end in any order."""
+    global _slice, _open_blocks
+    with _lock:
+        if not _open_blocks:
+            _slice, tf.Tensor.__getitem__ = tf.Tensor.__getitem__, _reverse_or_slice
+        _open_blocks += 1
     try:
         yield
     finally:
-        tf.Tensor.__getitem__ = before
+        with _lock:
+            _open_blocks -= 1
+            if not _open_blocks:
+                tf.Tensor.__getitem__ = _slice
 
 
 def _reverse_or_slice(tensor: tf.Tensor, index: object) -> tf.Tensor:

@@ -88,7 +88,7 @@ class EpisodeRunner:
         return results
 
     def _source_steps(self, result: Episode, episode: Episode, numbers: Numbers) -> np.ndarray | None:
-        """Known if the mod only maps steps, or if the values that it passed along agree on their steps."""
+        """Known if the mod only maps steps, or if the values that it passed along and one other agree."""
         if self._plan.keeps_steps and result.num_steps == episode.num_steps:
             return episode.source_steps
         leaves = (self._output.leaves[key] for key in self._text_outputs)
@@ -101,6 +101,8 @@ class EpisodeRunner:
         if len(claims) != 1:
             return _unknown_steps(result)
         steps = np.array(claims.pop(), np.int64)
+        if not _small_values_follow(steps, episode, result):
+            return _unknown_steps(result)
         return steps if episode.source_steps is None else episode.source_steps[steps]
 
     def _read(self, element: Element, episode: Episode, originals: Originals, numbers: Numbers) -> Episode:
@@ -203,6 +205,18 @@ def _restorer(candidates: Sequence[Originals]) -> Substitute:
     return restore
 
 
+def _small_values_follow(steps: np.ndarray, episode: Episode, result: Episode) -> bool:
+    """Whether one that varies is from these steps too. A mod may have moved only frames, as to mend a lag."""
+    for key, leaf in episode.schema.leaves.items():
+        if leaf.per_step and len(leaf.levels) == 1 and result.schema.leaves.get(key) == leaf:
+            after = result.column(leaf).items
+            if isinstance(after, np.ndarray) and not leaf.is_blob and (after != after[:1]).any():
+                before = episode.column(leaf).items
+                if isinstance(before, np.ndarray) and np.array_equal(after, before[steps]):
+                    return True
+    return False
+
+
 def _unknown_steps(episode: Episode) -> np.ndarray:
     return np.full(episode.num_steps, -1)
 
@@ -231,12 +245,16 @@ def _resolved(
 
 
 def _unpacked(result: Episode, schema: Schema) -> Episode:
-    """One of a stream. It stands for a recording if all the values that it passed along are from that one."""
+    """One of a stream. It stands for a recording if all the steps' values that it passed along are from it.
+
+    A goal image, say, may well be another episode's.
+    """
     identities: set[Identity] = set()
 
     def cell_of(text: bytes) -> Cell:
         cell, identity = unpacked(text)
-        identities.add(identity)
+        if cell.leaf.per_step or not schema.is_rlds:
+            identities.add(identity)
         return cell
 
     episode = _resolved(result, schema, cell_of, None)

@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -300,24 +301,54 @@ def test_slices_that_reverse_give_what_numpy_gives():
     assert "ReverseV2" in {operation.type for operation in mirror.graph.get_operations()}
 
 
+def test_slicing_is_restored_when_calls_on_two_threads_overlap():
+    before, first, second = tf.Tensor.__getitem__, ExitStack(), ExitStack()
+    first.enter_context(reversing_quickly())
+    second.enter_context(reversing_quickly())
+    first.close()
+    assert tf.Tensor.__getitem__ is not before, "or two traces of one mod would differ"
+    second.close()
+    assert tf.Tensor.__getitem__ is before
+
+
+class NoteId(EpisodeFilter):
+    def __init__(self, when: str):
+        self.when = when
+
+    def keep(self, episode):
+        print(self.when, episode["action"][0], episode.id)
+        return True
+
+
+def noted_ids(source, modify, capsys, function):
+    modify(source, [NoteId("<"), as_mod(function), NoteId(">")])
+    lines = capsys.readouterr().out.splitlines()
+    return ({line[1:] for line in lines if line[0] == mark} for mark in "<>")
+
+
 @pytest.mark.parametrize("name", ["steps_to_python", "twice", "shuffle"])
 def test_episodes_keep_their_ids(source, modify, capsys, name):
-    class Note(EpisodeFilter):
-        def __init__(self, when: str):
-            self.when = when
-
-        def keep(self, episode):
-            print(self.when, episode["action"][0], episode.id)
-            return True
-
-    modify(source, [Note("<"), as_mod((PER_EPISODE | ACROSS_EPISODES)[name][0]), Note(">")])
-    lines = capsys.readouterr().out.splitlines()
-    before, after = ({line[1:] for line in lines if line[0] == mark} for mark in "<>")
+    before, after = noted_ids(source, modify, capsys, (PER_EPISODE | ACROSS_EPISODES)[name][0])
     assert len({line.split()[-1] for line in after}) >= 4 and after <= before
 
 
 def flipping_all(observation, _):
     return {key: value[::-1] for key, value in observation.items()}
+
+
+def test_an_episode_does_not_take_the_id_of_the_one_that_lent_its_goal(source, modify, capsys):
+    def relabel(ds):
+        pairs = tf.data.Dataset.zip((on_observation(flipping_all)(ds), ds.skip(1)))
+        return pairs.map(lambda episode, other: {**episode, "goal": other["goal"]})
+
+    before, after = noted_ids(source, modify, capsys, relabel)
+    known = {line.split()[-1] for line in before}
+    assert len(after) == 5 and all(line in before or line.split()[-1] not in known for line in after)
+
+
+def with_one_camera_late(step, following):
+    observation = {**flipping_all(step["observation"], step), "b": following["observation"]["b"]}
+    return {**step, "observation": observation}
 
 
 @pytest.mark.parametrize(
@@ -328,6 +359,13 @@ def flipping_all(observation, _):
         (on_observation(flipping_all), "[1 2 3]"),
         (lambda ds: on_steps(lambda s: s.shuffle(3))(on_observation(flipping_all)(ds)), "[-1 -1 -1]"),
         (on_steps(lambda s: tf.data.Dataset.zip((s, s.skip(1))).map(with_the_next_frame)), "[-1 -1]"),
+        (on_steps(lambda s: tf.data.Dataset.zip((s, s.skip(1))).map(with_one_camera_late)), "[-1 -1]"),
+        (
+            lambda ds: on_steps(
+                lambda s: s.map(lambda step: step, num_parallel_calls=2, deterministic=False)
+            )(on_observation(flipping_all)(ds)),
+            "[-1 -1 -1]",
+        ),
     ],
 )
 def test_steps_are_traced_to_the_source_or_said_to_be_unknown(source, modify, capsys, function, expected):
