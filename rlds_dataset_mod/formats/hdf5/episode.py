@@ -94,12 +94,16 @@ def _instructions(demo: Demo, episode: Hdf5Episode, given: str) -> tuple[np.ndar
     for name in INSTRUCTION_NAMES:
         if not ((array := demo.arrays.get((name,))) and array.is_text):
             continue
-        if (STEPS, name) in episode.recording:
-            texts = np.asarray(episode.recording[STEPS, name])
+        per_step = episode.recording.get((STEPS, name))
+        once = episode.recording.get((METADATA, name))
+        if per_step is None and once is None and array.rows in (steps, steps + 1):  # Few demos have it.
+            per_step = read_array(demo, array, Placement((STEPS, name), has_extra_row=True))
+        if per_step is not None:
+            texts = np.asarray(per_step)
             if any(texts.flat):
                 return texts.reshape(len(texts), -1)[:, 0], array.origin
-        elif array.named and (METADATA, name) in episode.recording:
-            texts = episode.recording[METADATA, name][0].ravel()
+        elif array.named and once is not None:
+            texts = once[0].ravel()
             if any(texts[:1]):
                 return texts[:1].repeat(steps), array.origin
     text, origin = instruction_of(demo.file, demo.items[()], given)

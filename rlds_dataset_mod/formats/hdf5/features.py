@@ -18,6 +18,7 @@ from rlds_dataset_mod.formats.hdf5.attributes import dimension_names
 from rlds_dataset_mod.formats.hdf5.demo import ACTION, Array, Demo, is_usually_per_step
 from rlds_dataset_mod.formats.hdf5.episode import Hdf5Episode, Placement, read_array
 from rlds_dataset_mod.formats.hdf5.file import damage_reported
+from rlds_dataset_mod.formats.hdf5.instructions import INSTRUCTION_NAMES
 from rlds_dataset_mod.formats.hdf5.keys import METADATA, NamedKey
 from rlds_dataset_mod.formats.python.inference import Inferred, common_shape, infer
 from rlds_dataset_mod.formats.python.overrides import Overrides
@@ -123,7 +124,8 @@ def _place(name: Path, found: Sequence[_Found], follows_flags: bool) -> Placemen
     lengths = [(array.rows, demo.count_steps()) for demo, array in found]
     exact = sum(rows == steps for rows, steps in lengths)
     # In a known layout, an unknown array with one row more is more likely a coincidence.
-    extra = sum(rows == steps + 1 for rows, steps in lengths) if is_usual or follows_flags else 0
+    may_have_extra = is_usual or follows_flags or name[0] in INSTRUCTION_NAMES
+    extra = sum(rows == steps + 1 for rows, steps in lengths) if may_have_extra else 0
     fits = 2 * max(exact, extra) >= len(found)
     # Such as a camera's matrix, even if one demo happens to have as many steps as it has rows.
     is_fixed = len({rows for rows, _ in lengths}) == 1 < len({steps for _, steps in lengths})

@@ -11,7 +11,7 @@ import h5py
 
 from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.hdf5.attributes import json_attribute, plain, rate_of, robot_of
-from rlds_dataset_mod.formats.hdf5.file import Hdf5File
+from rlds_dataset_mod.formats.hdf5.file import Hdf5File, damage_reported
 from rlds_dataset_mod.formats.hdf5.finding import by_number
 from rlds_dataset_mod.formats.hdf5.instructions import instruction_of, libero_task
 
@@ -32,6 +32,8 @@ class Contents:
     instruction_origin: str = ""  # Going by its first episode.
     state_shapes: set[tuple[int, ...]] = field(default_factory=set)  # Of the simulator's `states`.
     left_out: list[str] = field(default_factory=list)
+    # By group. Equal for episodes whose attributes have the same names and types.
+    forms: dict[str, int] = field(default_factory=dict)
 
 
 def survey(file: Hdf5File, pattern: str | None, instruction: str) -> Contents | None:
@@ -45,6 +47,13 @@ def survey(file: Hdf5File, pattern: str | None, instruction: str) -> Contents | 
     contents = Contents(OWN if pattern else ALOHA, groups, fps=rate_of(holder), robot=robot_of(holder))
     if isinstance(first, h5py.Group):
         contents.instruction_origin = instruction_of(file, first, instruction).origin
+    for group in groups:
+        with suppress(DataError), damage_reported(group):  # Reading that episode reports it, or skips it.
+            if isinstance(episode := file.get(file.root, group), h5py.Group):
+                contents.forms[group] = _form(episode)
+                states = file.get(episode, "states")
+                if group != "/" and isinstance(states, h5py.Dataset) and states.shape:
+                    contents.state_shapes.add(states.shape[1:])
     if groups == ["/"]:
         return contents
     if is_in_data:
@@ -52,11 +61,16 @@ def survey(file: Hdf5File, pattern: str | None, instruction: str) -> Contents | 
     if not pattern:
         contents.layout = _writer_of_demos(file, data, first)
     contents.left_out = _outside(file, [*groups, *["/mask"] * is_in_data])
-    for group in groups:
-        with suppress(DataError, KeyError):  # Reading that episode reports it, or skips it.
-            if isinstance(states := file.get(file.root, f"{group}/states"), h5py.Dataset) and states.shape:
-                contents.state_shapes.add(states.shape[1:])
     return contents
+
+
+def _form(episode: h5py.Group) -> int:
+    """With the number of its members, so that an empty episode does not stand for one that has steps."""
+    attributes = ((name, episode.attrs.get_id(name)) for name in episode.attrs)
+    types = frozenset(
+        (name, a.shape == (), a.dtype.kind in "biuf" and a.dtype.name) for name, a in attributes
+    )
+    return hash((len(episode), types))
 
 
 def holds_no_demos(file: Hdf5File) -> bool:

@@ -188,6 +188,11 @@ def _sample(files: Mapping[str, _File], source: Location, keys: NamedKeys) -> li
     """Demos that open and have steps, spread over the source. The run reports the others, or skips them."""
     places = [(file, group) for file in files.values() if file.contents for group in file.contents.groups]
     spread = {number * (len(places) - 1) // (_SAMPLED_DEMOS - 1) for number in range(_SAMPLED_DEMOS)}
+    # An attribute becomes a feature only if it fits every demo, so each form of them is looked at.
+    forms = [file.contents and file.contents.forms.get(group) for file, group in places]
+    sampled = {forms[position] for position in spread}
+    others = {form: position for position, form in enumerate(forms) if form not in sampled}
+    spread.update(list(others.values())[:_SAMPLED_DEMOS])
     demos: list[Demo] = []
     stepless: list[Demo] = []
     errors, file = [], None

@@ -167,7 +167,8 @@ def open_folder(folder: Location, options: FormatOptions | None = None) -> LeRob
     if options.to == RLDS:
         if metadata.other_columns:
             warnings.append(
-                f"the episodes' own {listed(sorted(metadata.other_columns))} are not carried over."
+                "these columns of the table of episodes are not carried over: "
+                f"{listed(sorted(metadata.other_columns))}."
             )
         if others := [
             name for name in meta_files if name not in (provenance["shards"] if provenance else ())

@@ -56,8 +56,27 @@ def test_the_first_demo_decides_no_shape_dtype_or_key(tmp_path):
 
 def test_a_key_outside_the_sample_is_named(tmp_path):
     with write_plain(tmp_path / "a.h5", [2] * 70) as file:
-        file["data/demo_1/debug"] = np.zeros(2)
-    assert any("has debug, which most demos lack" in w for w in convert(tmp_path / "a.h5").warnings)
+        file["data/demo_1/obs/debug"] = np.zeros(2)
+    assert any("has obs/debug, which most demos lack" in w for w in convert(tmp_path / "a.h5").warnings)
+
+
+def test_an_attribute_outside_the_sample_makes_no_demo_unreadable(tmp_path):
+    with write_plain(tmp_path / "a.h5", [2] * 70) as file:
+        for demo in file["data"].values():
+            demo.attrs.update(score=1, seed=7)
+        file["data/demo_1"].attrs["score"] = 0.5
+        del file["data/demo_3"].attrs["seed"]
+    dataset = open_dataset(tmp_path / "a.h5")
+    assert [episode["score"] for episode in dataset["train"][:4]] == [1, 0.5, 1, 1]
+    assert "episode_metadata/seed" not in dataset.schema.leaves
+
+
+@pytest.mark.parametrize(("demos", "texts"), [([1], "abc"), ([1], "abcd"), ([0, 1, 2], "abcd")])
+def test_steps_keep_instructions_that_few_demos_have_or_that_have_a_row_more(demos, texts, tmp_path):
+    with write_plain(tmp_path / "a.h5", [3] * 3) as file:
+        for number in demos:
+            file[f"data/demo_{number}/instruction"] = list(texts)
+    assert instructions(tmp_path / "a.h5")[1] == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("lengths", [(3, 4), (3, 3, 4)])
