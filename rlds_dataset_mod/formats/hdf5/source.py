@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, TypeVar
 
 from rlds_dataset_mod.console import counted
@@ -52,6 +52,18 @@ class Hdf5Source(Source):
 
     settings: Json  # What else decides the values that are read. Each key is there only when it is set.
     index: str  # A hash of which groups of which files are in each split.
+    options: FormatOptions
+
+    def as_in_earlier_release(self) -> Hdf5Source:
+        """0.2.0 kept attributes only as JSON."""
+        if "attributes_as_features" not in self.settings:
+            return self
+        source = open_recordings(self.folder, self.options, with_attributes=False)
+        warning = (
+            "this job was begun by release 0.2.0, so these attributes do not become features: "
+            f"{listed(self.settings['attributes_as_features'])}. A new --target_dir gets them."
+        )
+        return replace(source, warnings=[*source.warnings, warning])
 
     def identity(self) -> Json:
         features = {key: leaf.describe() for key, leaf in self.schema.leaves.items()}
@@ -66,7 +78,7 @@ class _File(NamedTuple):
     is_empty: bool = False
 
 
-def open_recordings(location: Location, options: FormatOptions) -> Hdf5Source:
+def open_recordings(location: Location, options: FormatOptions, with_attributes: bool = True) -> Hdf5Source:
     keys, instruction = NamedKeys.parse(options.hdf5_keys), options.instruction or ""
     found = sorted(find_files(location), key=lambda file: by_number(file[0]))
     files = {path: _survey_file(file, entry, location, options) for path, file, entry in found}
@@ -77,6 +89,8 @@ def open_recordings(location: Location, options: FormatOptions) -> Hdf5Source:
     rename_masks(known.values(), keys.splits)
 
     demos = _sample(files, location, keys)
+    if not with_attributes:
+        demos = [replace(d, arrays={n: a for n, a in d.arrays.items() if not a.is_attribute}) for d in demos]
     plan = plan_arrays(demos, keys.features, bool(options.hdf5_episodes))
     example = _first_sound(demos, plan, instruction)
     state_shapes = {shape for contents in known.values() for shape in contents.state_shapes}
@@ -148,6 +162,7 @@ def open_recordings(location: Location, options: FormatOptions) -> Hdf5Source:
         notes=notes,
         warnings=warnings,
         settings={key: value for key, value in settings.items() if value},
+        options=options,
         index=digest({path: groups_by_split(contents) for path, contents in known.items()}),
     )
 

@@ -210,3 +210,13 @@ def test_files_that_are_read_as_before_have_the_identity_that_release_0_2_0_stor
         "name": "libero",
         "metadata": "835b58749308a5c4",
     }
+
+
+def test_a_job_of_release_0_2_0_goes_on_without_the_attributes_that_are_now_features(tmp_path):
+    with h5py.File(write_demos(tmp_path / "libero.hdf5", masks={"valid": [1]}, task="open"), "a") as file:
+        for demo in file["data"].values():
+            demo.attrs["success"] = True
+    source = open_source(tmp_path / "libero.hdf5")
+    earlier = source.as_in_earlier_release()
+    assert source.schema.leaves.keys() - earlier.schema.leaves.keys() == {"episode_metadata/success"}
+    assert earlier.identity() == {"name": "libero", "metadata": "835b58749308a5c4"}
