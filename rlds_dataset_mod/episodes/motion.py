@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rlds_dataset_mod.episodes.leaf import Leaf
-from rlds_dataset_mod.episodes.vectors import dimensions, is_float, width
+from rlds_dataset_mod.episodes.vectors import is_float, width
 
 _ACTION_TOLERANCE = 1e-4  # The default of drop_idle_steps.
 _STATE_TOLERANCE = 1e-3  # Above the noise of a joint encoder, in metres or radians.
@@ -31,7 +31,7 @@ def idle_steps(
     leaves: list[Leaf], actions: np.ndarray, states: np.ndarray, tolerance: float = WAITING_TOLERANCE
 ) -> np.ndarray:
     """A relative action is idle at zero, and an absolute one while it stays as it was."""
-    is_setting = np.array([_is_setting(leaves, *dimension) for dimension in dimensions(leaves)])
+    is_setting = _settings(leaves)
     idle = np.zeros(len(actions), bool)
     if not is_setting.all():
         idle = np.linalg.norm(actions[:, ~is_setting], axis=1) < _ACTION_TOLERANCE
@@ -93,11 +93,16 @@ def _jitter(values: np.ndarray) -> np.ndarray:
 
 
 def _changes(values: np.ndarray, tolerance: float) -> np.ndarray:
-    return np.asarray((np.abs(np.diff(values, axis=0, prepend=values[:1])) > tolerance).any(axis=1))
+    changes = np.zeros(len(values), bool)
+    changes[1:] = (np.abs(values[1:] - values[:-1]) > tolerance).any(axis=1)
+    return changes
 
 
-def _is_setting(leaves: list[Leaf], leaf: Leaf, position: int) -> bool:
-    """Whether this dimension, like a gripper's, has some value other than zero at rest."""
+def _settings(leaves: list[Leaf]) -> np.ndarray:
+    """For each dimension, whether it has some value other than zero at rest, like a gripper's."""
+    widths = [width(leaf) for leaf in leaves]
     if len(leaves) == 1:
-        return position == width(leaf) - 1 >= 2
-    return not is_float(leaf.dtype) or bool(_SETTING_WORD.search(leaf.key))
+        return np.asarray(np.arange(widths[0]) == max(widths[0] - 1, 2))
+    return np.repeat(
+        [not is_float(leaf.dtype) or bool(_SETTING_WORD.search(leaf.key)) for leaf in leaves], widths
+    )
