@@ -189,6 +189,10 @@ class Source(ABC):
         """The source that continues a job which an earlier release began, if that read in another way."""
         return self
 
+    def without_missing_features(self) -> tuple[Source, list[str]]:
+        """For a job that drops them: a source that does without some features' files, and their keys."""
+        return self, []
+
     def read(self, span: Span) -> Iterator[StoredEpisode]:
         return read_span(self.splits[span.split], span)
 

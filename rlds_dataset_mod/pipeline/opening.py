@@ -80,7 +80,14 @@ def pipeline_over(
             source, console, options.splits, options.max_episodes, options.allow_missing_shards
         )
 
-    selected = selection or select(source)
+    refusals: dict[str, RldsModError] = {}  # By the features that the mods must drop.
+    try:
+        selected = selection or select(source)
+    except RldsModError as error:
+        source, lacking = source.without_missing_features()
+        if not (lacking and chosen):
+            raise
+        selected, refusals = select(source), dict.fromkeys(lacking, error)
     holdout = plan_holdout(selected, options)
     if options.seed and not (options.val_fraction or options.shuffle):
         console.warn(
@@ -102,6 +109,8 @@ def pipeline_over(
     )
     console.report(source.notes, source.warnings)
     chain = fit_mods(source, selected, chosen, options, console)
+    for key in refusals.keys() & chain.output.leaves.keys():
+        raise refusals[key]
     member_chains = {chain.for_episode(*extent.span[:2]) for extent in selected.extents}
     identity = with_corrections(identity, member_chains, target, options, console)
     if options.val_by:

@@ -29,6 +29,7 @@ from tests.formats.lerobot.test_import import (
     DATA,
     EPISODES,
     LENGTHS,
+    POINTER,
     ROWS,
     STARTS,
     VIDEO,
@@ -253,6 +254,19 @@ def test_a_camera_without_files_is_needed_only_until_it_is_dropped(folder, capsy
     assert main(["verify", str(folder), "--n_workers=1"]) == 1
     assert f"videos/{other}/chunk-000/file-007.mp4" in capsys.readouterr().out
     assert main(["inspect", str(folder)]) == 0
+
+
+@pytest.mark.parametrize("fault", ["lacks these files", "Git LFS pointer"])
+def test_a_camera_that_lacks_some_files_is_needed_only_until_it_is_dropped(folder, fault):
+    edit_table(folder / EPISODES, **{f"videos/{CAMERA}/file_index": [7, 7, 8, 8]})
+    if "LFS" in fault:
+        (folder / VIDEO.replace("007", "008")).write_text(POINTER)
+    for to in ("same", "rlds"):
+        output, _ = converted(folder, to=to, mods=f"drop_features('{CAMERA}')")
+        assert [episode["action"][:, 0].tolist() for episode in episodes_of(output)] == EXPECTED
+    for mods in (None, "subsample_steps(2)", "rename_feature(old='top', new='other')"):
+        with pytest.raises(RldsModError, match=rf"(?s)({fault}|is missing).*--allow_missing_shards"):
+            converted(folder, mods=mods, on_error="skip")
 
 
 def test_the_episodes_before_a_crash_are_saved(folder):
