@@ -1,6 +1,8 @@
 """Writes and reads datasets with stock TFDS and TensorFlow, the oracles of these tests."""
 
+import atexit
 import functools
+import gc
 import json
 import subprocess
 import sys
@@ -16,6 +18,9 @@ with epy.lazy_imports():
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 F = tfds.features
+_decoders = {}
+# TensorFlow 2.15 prints errors for functions that outlive its own modules.
+atexit.register(lambda: (_decoders.clear(), gc.collect()))
 
 
 def write_dataset(
@@ -82,10 +87,22 @@ def ids(folder, split="train"):
 
 def read_episodes(folder, split="train"):
     """Decoded episodes in the order of the files, with `steps` as a list."""
-    dataset = tfds.builder_from_directory(str(folder)).as_dataset(
-        split=split, read_config=tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+    builder = tfds.builder_from_directory(str(folder))
+    features = builder.info.features
+    # Tracing TFDS's decoder takes far longer than reading. So features that `as_dataset` has opened once are
+    # read with a decoder that is kept.
+    key = json.dumps(features.to_json(), sort_keys=True)
+    if key in _decoders and split in builder.info.splits.keys():  # noqa: SIM118  `in` would parse slices.
+        of_split = builder.info.splits[split]
+        shards = [list(tf.data.TFRecordDataset(str(path))) for path in of_split.filepaths]
+        assert list(map(len, shards)) == of_split.shard_lengths
+        return [to_python(_decoders[key](record)) for shard in shards for record in shard]
+    config = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
+    episodes = [to_python(episode) for episode in builder.as_dataset(split=split, read_config=config)]
+    _decoders[key] = tf.function(
+        features.deserialize_example, [tf.TensorSpec((), tf.string)], autograph=False
     )
-    return [to_python(episode) for episode in dataset]
+    return episodes
 
 
 def to_python(value):
