@@ -118,10 +118,11 @@ def _becomes_visible(file: Location) -> bool:
 @contextmanager
 def checked_nodes(staging: Staging | None, tasks: Sequence[Task]) -> Iterator[SharedMark | None]:
     """Raises unless each node can do the work. Yields the mark for nodes that join later."""
-    sources: dict[Location, dict[str, int | None]] = {}
+    sources: dict[Location, dict[str, int]] = {}
     for shard in (shard for task in tasks for shard in task.shards):
         for file, size in shard.files().items():
-            sources.setdefault(file.parent, {})[file.name] = size
+            if size is not None:  # Planning lets a file be missing only if the job does not read it.
+                sources.setdefault(file.parent, {})[file.name] = size
     mark = SharedMark(staging.folder / f"shared-{os.urandom(6).hex()}", staging.target) if staging else None
     if mark:
         mark.file.write_bytes(b"1")
@@ -134,7 +135,7 @@ def checked_nodes(staging: Staging | None, tasks: Sequence[Task]) -> Iterator[Sh
                 mark.file.remove()
 
 
-def _check_each_node(mark: SharedMark | None, sources: dict[Location, dict[str, int | None]]) -> None:
+def _check_each_node(mark: SharedMark | None, sources: dict[Location, dict[str, int]]) -> None:
     check = ray.remote(num_cpus=0, max_retries=0)(_check_this_node)
     answers = [
         (
@@ -161,9 +162,7 @@ def _check_each_node(mark: SharedMark | None, sources: dict[Location, dict[str, 
             ) from None
 
 
-def _check_this_node(
-    version: str, mark: SharedMark | None, sources: dict[Location, dict[str, int | None]]
-) -> None:
+def _check_this_node(version: str, mark: SharedMark | None, sources: dict[Location, dict[str, int]]) -> None:
     if version != __version__:
         raise RldsModError(
             f"The Ray node {_this_node()} has rlds_dataset_mod {__version__}, and this machine {version}. "
