@@ -93,7 +93,7 @@ def _write_dataset(folder: Path, episodes: int, steps: int, has_video: bool) -> 
         features[_CAMERA] = {"dtype": "video", "shape": [*_SIZE, 3]}
         listed |= {f"videos/{_CAMERA}/{name}_index": numbers * 0 for name in ("chunk", "file")}
         for side, first in (("from", numbers), ("to", numbers + 1)):
-            listed[f"videos/{_CAMERA}/{side}_timestamp"] = first * steps / _FPS
+            listed[f"videos/{_CAMERA}/{side}_timestamp"] = np.divide(first * steps, _FPS)
     for name, columns, group in (
         ("data/file-0", data, steps),
         ("meta/episodes/chunk-000/file-000", listed, None),

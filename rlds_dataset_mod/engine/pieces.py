@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rlds_dataset_mod.engine.plan import Task, cut_evenly, may_start_inside
-from rlds_dataset_mod.engine.receipt import Receipt, combine_content
+from rlds_dataset_mod.engine.receipt import Receipt, combine_content, stored_tallies, total_tallies
 from rlds_dataset_mod.formats.source import Span
 from rlds_dataset_mod.storage import Location
 
@@ -52,10 +52,7 @@ class Piece(Task):
             episodes_in=sum(receipt.episodes_in for receipt in receipts),
             source_content=combine_content(receipt.source_content for receipt in receipts),
             bytes_in=sum(receipt.bytes_in for receipt in receipts),
-            tallies=[
-                dict(sum(map(Counter, of_mod), Counter()))
-                for of_mod in zip(*(receipt.tallies for receipt in receipts), strict=True)
-            ],
+            tallies=stored_tallies(total_tallies(receipts, len(receipts[0].tallies))),
             dropped=dropped,
         )
 

@@ -60,6 +60,11 @@ class Receipt:
         self.dropped.setdefault(str(mod_position), []).append(stored.index)
 
 
+def stored_tallies(totals: Iterable[Counter[str]]) -> list[dict[str, int]]:
+    """Counter's own arithmetic would also drop the negative totals."""
+    return [{name: count for name, count in total.items() if count} for total in totals]
+
+
 def total_tallies(receipts: Iterable[Receipt], mods: int) -> list[Counter[str]]:
     totals = [Counter[str]() for _ in range(mods)]
     for receipt in receipts:

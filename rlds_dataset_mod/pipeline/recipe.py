@@ -8,7 +8,7 @@ from typing import Any
 
 from rlds_dataset_mod.engine.job import Encode
 from rlds_dataset_mod.engine.plan import Task
-from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.engine.receipt import Receipt, stored_tallies
 from rlds_dataset_mod.episodes.conformity import schema_faults
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.errors import DataError
@@ -73,7 +73,7 @@ class ModRecipe:
             del stored
             while outputs:
                 yield outputs.pop(0)
-        receipt.tallies = [dict(+total) for total in totals]
+        receipt.tallies = stored_tallies(totals)
 
     def _convert_one(
         self, stored: StoredEpisode, receipt: Receipt, totals: list[Tally], encode: Encode, must_check: bool

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from rlds_dataset_mod.engine.events import episode_done
 from rlds_dataset_mod.engine.plan import Task
-from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.engine.receipt import Receipt, stored_tallies
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError
 from rlds_dataset_mod.formats.source import read_span
@@ -45,7 +45,7 @@ class SplitStream:
         self._left[stops[0]] += self._task.episodes - self._read
         for position, stop in zip(stops, [*stops[1:], len(stages)], strict=True):
             self._totals[position][DROPPED_EPISODES] = self._left[position] - self._entered[stop]
-        self._receipt.tallies = [dict(+total) for total in self._totals]
+        self._receipt.tallies = stored_tallies(self._totals)
 
     def _through(self, stop: int, finish: Callable[[Episode], T]) -> Iterator[T]:
         """Reads the split from its start, through stages[:stop]."""

@@ -54,6 +54,20 @@ def test_each_format_gets_the_same_bytes(robot, tmp_path, few_tasks, monkeypatch
         source = summary.path if job["to"] == "lerobot" else robot
 
 
+def test_negative_counts_add_up_across_pieces(robot, tmp_path, few_tasks, monkeypatch, capsys):
+    class Balance(EpisodeFilter):
+        def keep(self, episode):
+            episode.count("balance", 1 if episode.index % 2 else -3)
+            return True
+
+        def final_report(self, counts):
+            return [f"balance {counts['balance']}"]
+
+    monkeypatch.setattr(run, "with_last_in_pieces", lambda *plan: with_last_in_pieces(*plan[:2], 3))
+    modify_dataset(robot, None, tmp_path, [Balance], n_workers=1, splits="train")
+    assert few_tasks and "balance -12" in capsys.readouterr().out
+
+
 def test_a_piece_whose_worker_dies_is_done_again(robot, tmp_path, few_tasks):
     (once := tmp_path / "once").touch()
 
@@ -71,7 +85,13 @@ def test_a_piece_whose_worker_dies_is_done_again(robot, tmp_path, few_tasks):
 
 @pytest.mark.parametrize(
     ("url", "tasks", "workers", "cut"),
-    [("/a", 8, 2, [4, 5, 6, 7]), ("/a", 14, 2, []), ("/a", 8, 1, []), ("/a", 1, 8, []), ("gs://b/a", 8, 2, [])],
+    [
+        ("/a", 8, 2, [4, 5, 6, 7]),
+        ("/a", 14, 2, []),
+        ("/a", 8, 1, []),
+        ("/a", 1, 8, []),
+        ("gs://b/a", 8, 2, []),
+    ],
 )
 def test_only_the_last_of_few_tasks_are_cut(url, tasks, workers, cut):
     shard = TfdsShard(locate(url), "train", 1000, 0, 1, "")

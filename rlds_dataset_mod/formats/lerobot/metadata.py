@@ -97,7 +97,7 @@ class Metadata:
 
     def episodes(self, cameras: list[str]) -> list[EpisodeEntry]:
         """In the order of episode_index."""
-        file, entries = cache(self.file), {}
+        file, entries = cache(self.file), dict[int, EpisodeEntry]()
         tables, total = self._episode_tables(), self.info.get("total_episodes")
         for table in tables:
             self.tables.append(table)

@@ -33,7 +33,7 @@ class EmbeddedForm(NamedTuple):
 
 def video_frame(cell: Cell, feature: DeclaredFeature) -> np.ndarray:
     """A cell decodes a JPEG with TensorFlow's fast transform, which would cost the video about 1 dB."""
-    if not cell.edits and cell.leaf.kind == "image" and cell.is_encoded:
+    if not cell.edits and cell.leaf.kind == "image" and isinstance(cell.stored, bytes | memoryview):
         with suppress(DataError, ValueError):  # The usual way names what is wrong with the file.
             if read_header(cell.stored)[:3] == ("jpeg", *feature.shape[:2]):
                 return simplejpeg.decode_jpeg(cell.stored, "RGB")

@@ -92,7 +92,7 @@ class SideRowFinder:
     def _by_check(
         self, entries: Sequence[EpisodeEntry], tables: Sequence[StoredFile], taken: set[int]
     ) -> dict[int, int]:
-        written = {}
+        written: dict[int, tuple[int, int]] = {}
         for file in tables:
             table = read_table(file, only=(EXTRAS_INDEX, SIDE_CHECK, EXTRAS_LENGTH))
             numbers, checks, lengths = (

@@ -166,7 +166,8 @@ class VideoFile:
         codec, extradata = stream.codec_context.codec.canonical_name, stream.codec_context.extradata or b""
         while True:
             container.seek(max(round(target / unit), 0), stream=stream)
-            rows, contents, is_empty = [], {}, True
+            rows: list[tuple[int, ...]] = []
+            contents, is_empty = {}, True
             for packet in container.demux(stream):
                 time, decode_time, offset = packet.pts, packet.dts or 0, packet.pos
                 if time is None or offset is None or packet.is_corrupt or decode_time * unit >= last:
