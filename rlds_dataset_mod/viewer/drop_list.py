@@ -87,7 +87,7 @@ class DropList:
         return lines
 
 
-def _as_csv(rows: Iterable[Sequence[object]]) -> str:
+def _as_csv(rows: Iterable[Sequence[str | int]]) -> str:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "episodes.csv")
         write_table(locate(file), _COLUMNS, rows)

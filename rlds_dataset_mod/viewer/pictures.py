@@ -51,7 +51,7 @@ class CameraFrames:
         """A colour JPEG or PNG as it is stored; any other frame drawn in colour. Raises RldsModError."""
         cell = self._as_stored(step)
         if self._leaf.kind == "image" and cell.is_encoded and self._is_plain_colour and not self._has_alpha:
-            file = bytes(cell.stored)
+            file = bytes(cell.encode(self._leaf)[0])
             has_exif = any(mark in file for mark in _EXIF_MARKS)
             return encode_png(self._frame(cell)) if has_exif else file
         frame = self._frame(cell)
