@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import tensorflow as tf
 
 from rlds_dataset_mod.mods.tensorflow.tf_data import SOURCE_NAME
+
+if TYPE_CHECKING:
+    from tensorflow.core.framework.function_pb2 import FunctionDef
 
 # Operations are named here without "Dataset" and their version.
 # Applied to episodes, these treat each on its own and keep the order.
@@ -59,7 +62,7 @@ class DatasetGraph:
         (result,) = (node for node in graph.node if node.op == "_Retval")
         self._last = self._inputs(result)[0]
         self._outer = [node for node in self._upstream([self._last]) if not _is_source(node)]
-        self._functions = {}
+        self._functions: dict[str, FunctionDef] = {}
         self._nodes = list(self._outer)
         for node in self._nodes:  # It grows as functions are found.
             for name in (name for value in _attributes(node).values() for name in _function_names(value)):

@@ -222,7 +222,7 @@ def _unknown_steps(episode: Episode) -> np.ndarray:
 
 
 def _texts(result: Episode, leaf: Leaf) -> list[bytes]:
-    return list(result.column(result.schema.leaves[leaf.key]).flat_values())
+    return np.asarray(result.column(result.schema.leaves[leaf.key]).flat_values()).tolist()
 
 
 def _column(result: Episode, leaf: Leaf, cell_of: Callable[[bytes], Cell]) -> Column:
