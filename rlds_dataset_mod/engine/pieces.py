@@ -32,6 +32,16 @@ class Piece(Task):
     name: str  # Of this attempt at the task. It starts with the task's number, as the names of parts do.
     position: int
     count: int
+    whole: Span
+
+    @property
+    def checks_first_output(self) -> bool:
+        """More checks would let the number of workers decide whether a job fails."""
+        return self.position == 0
+
+    @property
+    def rest_of_task(self) -> Task:
+        return Task(self.number, self.whole._replace(start=self.span.stop), self.shards)
 
     def hand_in(self, outputs: Iterable[Output], receipt: Receipt, folder: Location) -> bool:
         """Spools the outputs, and says whether all the pieces are now there. Two pieces may both say so."""
@@ -98,6 +108,6 @@ def _can_be_read_in_pieces(task: Task) -> bool:
 def _cut(task: Task, count: int) -> list[Piece]:
     name = f"{task.number}-{os.urandom(6).hex()}"
     return [
-        Piece(task.number, span, task.shards, name=name, position=position, count=count)
+        Piece(task.number, span, task.shards, name=name, position=position, count=count, whole=task.span)
         for position, span in enumerate(cut_evenly(task.span, count))
     ]

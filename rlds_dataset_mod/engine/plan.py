@@ -33,6 +33,11 @@ class Task:
         return self.span.stop - self.span.start
 
     @property
+    def checks_first_output(self) -> bool:
+        """Whether the first episode that it writes is held to the schema."""
+        return True
+
+    @property
     def source_stamp(self) -> str:
         return stamp_of(self.shards)
 

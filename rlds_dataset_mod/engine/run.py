@@ -137,8 +137,8 @@ class _Run:
         if not pending:
             return
         runner = TaskRunner(job.recipe, job.sink, self.staging, job.digest)
-        # Pieces meet in files on one machine's disk. Each checks its first episode more closely, and that
-        # must not decide which episodes are skipped.
+        # Pieces meet in files on one machine's disk. A task checks episodes closely until one is not skipped,
+        # which pieces cannot do side by side.
         if options.executor == "local" and not job.target.is_remote and options.on_error != "skip":
             pending = with_last_in_pieces(pending, job.spans, options.local_workers)
         with closing(execute(runner.task_or_piece, pending, options, console, self.staging, done)) as results:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from rlds_dataset_mod.engine.events import events_sent_to
 from rlds_dataset_mod.engine.job import PackedRecipe
 from rlds_dataset_mod.engine.pieces import Output, Piece
 from rlds_dataset_mod.engine.plan import Task
@@ -31,9 +32,20 @@ class TaskRunner:
         if not isinstance(task, Piece):
             return self(task)
         receipt, folder = Receipt.for_task(task), self.staging.parts
-        if not task.hand_in(self.recipe.open().convert(task, receipt, self.sink.encode), receipt, folder):
+        if not task.hand_in(self._outputs_of_piece(task, receipt), receipt, folder):
             return None
         return self._write(task, task.receipt_of_whole(folder), task.outputs_of_whole(folder))
+
+    def _outputs_of_piece(self, piece: Piece, receipt: Receipt) -> Iterator[Output]:
+        recipe, is_check_due = self.recipe.open(), piece.checks_first_output
+        for output in recipe.convert(piece, receipt, self.sink.encode):
+            is_check_due = False
+            yield output
+            del output
+        if is_check_due:  # The mods dropped all of this piece, so the task's first output is further on.
+            rest = piece.rest_of_task
+            with events_sent_to(lambda _: None):
+                next(recipe.convert(rest, Receipt.for_task(rest), lambda _: None), None)
 
     def _write(self, task: Task, receipt: Receipt, outputs: Iterable[Output]) -> Receipt:
         files: list[PartFiles] = []

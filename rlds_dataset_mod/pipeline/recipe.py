@@ -45,7 +45,8 @@ class ModRecipe:
         receipt.decision = self.decision
         if not self.chain.is_sequential:
             shuffled = self.shuffled.get(task.span.split)
-            yield from self._one_by_one(shuffled.task_for(task) if shuffled else task, receipt, encode)
+            to_read = shuffled.task_for(task) if shuffled else task
+            yield from self._one_by_one(to_read, receipt, encode, is_checked=not task.checks_first_output)
             if shuffled:
                 receipt.source_content = shuffled.source_content(task)
             return
@@ -57,8 +58,10 @@ class ModRecipe:
             else:
                 yield from self._one_by_one(task, receipt, encode)
 
-    def _one_by_one(self, task: Task, receipt: Receipt, encode: Encode) -> Iterator[tuple[str, Any]]:
-        totals, is_checked = self.chain.new_tallies(), False
+    def _one_by_one(
+        self, task: Task, receipt: Receipt, encode: Encode, is_checked: bool = False
+    ) -> Iterator[tuple[str, Any]]:
+        totals = self.chain.new_tallies()
         for stored in task.read():
             receipt.note_read(stored)
             with stored.located(DAMAGE_ADVICE):

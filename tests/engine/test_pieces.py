@@ -12,6 +12,7 @@ from rlds_dataset_mod.engine.plan import Task, cut_evenly
 from rlds_dataset_mod.formats.source import Span
 from rlds_dataset_mod.formats.tfds.shards import TfdsShard
 from rlds_dataset_mod.mods import EpisodeFilter
+from rlds_dataset_mod.pipeline import recipe
 from rlds_dataset_mod.storage import locate
 from tests.support import ids
 
@@ -66,6 +67,24 @@ def test_negative_counts_add_up_across_pieces(robot, tmp_path, few_tasks, monkey
     monkeypatch.setattr(run, "with_last_in_pieces", lambda *plan: with_last_in_pieces(*plan[:2], 3))
     modify_dataset(robot, None, tmp_path, [Balance], n_workers=1, splits="train")
     assert few_tasks and "balance -12" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_same_episodes_are_held_to_the_schema(robot, tmp_path, few_tasks, monkeypatch, shuffle):
+    """Or a fault in one of them would stop a job only on some numbers of workers."""
+    checked, job = {1: [], 3: []}, {"n_workers": 1, "splits": "train", "shuffle": shuffle}
+
+    class Some(EpisodeFilter):
+        def keep(self, episode):
+            return episode.index in (0, 1, 6, 7)
+
+    for workers, seen in checked.items():
+        monkeypatch.setattr(
+            run, "with_last_in_pieces", lambda *plan, n=workers: with_last_in_pieces(*plan[:2], n)
+        )
+        monkeypatch.setattr(recipe, "schema_faults", lambda one, seen=seen: seen.append(one.index) or ())
+        modify_dataset(robot, None, tmp_path / str(workers), [Some], **job)
+    assert few_tasks and checked[1] == checked[3] != []
 
 
 def test_a_piece_whose_worker_dies_is_done_again(robot, tmp_path, few_tasks):
