@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from rlds_dataset_mod.cli.flags import PIPELINE_FLAGS, dataset_of
+from rlds_dataset_mod.cli.flags import PIPELINE_FLAGS
 from rlds_dataset_mod.cli.scan import add_scan_flags, open_for_scan, roles_of
 from rlds_dataset_mod.console import Console
 
@@ -72,9 +72,7 @@ def open_viewer(arguments: argparse.Namespace, console: Console) -> Iterator[Pag
             plain, roles, identities, deep=arguments.deep, keeps_common=arguments.all_findings, saved=saved
         )
         flags = {name: getattr(arguments, name) for name in PIPELINE_FLAGS}
-        drop_list = DropList(
-            pipeline, ModifyCommand(pipeline, dataset_of(arguments), flags), scan, identities
-        )
+        drop_list = DropList(pipeline, ModifyCommand(pipeline, flags), scan, identities)
         playback = Playback(pipeline, roles)
         server.set_app(make_app(pipeline, arguments.mods or "", scan, identities, playback, drop_list))
         identities.start()

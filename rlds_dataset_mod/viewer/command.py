@@ -16,12 +16,11 @@ _LINE_WIDTH = 80
 
 
 class ModifyCommand:
-    def __init__(self, pipeline: Pipeline, dataset: str, flags: Mapping[str, object]) -> None:
+    def __init__(self, pipeline: Pipeline, flags: Mapping[str, object]) -> None:
         """`flags` holds the values of those that the viewer shares with `modify`."""
-        flags = {"dataset": dataset, **flags}
-        # Under --data_dir it may be a name, whatever lies in this folder.
-        for name in ("data_dir" if flags["data_dir"] else "dataset", "plugin"):
-            flags[name] = [_absolute(str(path)) for path in _values(flags[name])]
+        # In another folder or shell, or once there is a newer version, a name may mean another dataset.
+        flags = {"dataset": pipeline.source.folder, **flags, "data_dir": None}
+        flags["plugin"] = [_absolute(str(path)) for path in _values(flags["plugin"])]
         self._mods = ["".join(call) for call in split_calls(str(flags.pop("mods") or ""))]
         # The list goes first, so that no mod fails on a ticked episode. But a mod that chooses among all
         # the episodes would then choose others than the page shows.
@@ -33,7 +32,7 @@ class ModifyCommand:
         flags["target_dir"] = next(name for name in targets if not os.path.lexists(name))
         self._flags = flags
         self.format = pipeline.source.written_as or RLDS
-        given = [flags["dataset"], *(value for item in pipeline.chosen for value in item.arguments.values())]
+        given = (value for item in pipeline.chosen for value in item.arguments.values())
         is_tied = any(_is_relative_path(value) for values in given for value in _values(values))
         self.folder = os.getcwd() if is_tied else None  # Where it must be run, if that matters.
 

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shlex
+import shutil
 import struct
 
 import numpy as np
@@ -147,6 +148,27 @@ def test_of_two_copies_only_the_ticked_one_is_dropped(planted, tmp_path, monkeyp
     with serving("cleaned/twice") as viewer:
         assert apply_drop_list(viewer, [["val", 2]]) == ["1 ticked episode"]
     assert ids(tmp_path / "cleaned_2" / "twice" / "1.0.0", "val") == [20, 21, 21]
+
+
+def test_a_table_of_only_the_later_copies_stays_on_them(planted, tmp_path):
+    flags = ["--output_name=twice", f"--target_dir={tmp_path}", "--splits=val", "--n_workers=1"]
+    assert main(["merge", str(planted), str(planted), *flags]) == 0
+    table = tmp_path / "later.csv"
+    assert main(["scan", str(tmp_path / "twice"), "--splits=val[2:]", f"--out={table}", "--n_workers=1"]) == 0
+    with serving(tmp_path / "twice", f"--scan={table}") as viewer:
+        assert [row[:2] for row in viewer.finished_scan()["rows"]] == [["val", 2], ["val", 3]]
+
+
+@pytest.mark.parametrize("words", [["data/robot:1.0.0"], ["robot"], ["./data/robot", "--data_dir=other"]])
+def test_the_command_finds_the_same_dataset_from_another_folder(planted, tmp_path, monkeypatch, words):
+    shutil.copytree(planted, tmp_path / "data" / "robot" / "1.0.0")
+    (tmp_path / "downloads").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TFDS_DATA_DIR", "data")
+    with serving(*words, "--splits=val") as viewer:
+        monkeypatch.chdir("downloads")
+        apply_drop_list(viewer, [["val", 0]])
+    assert ids(tmp_path / "downloads" / "cleaned" / "robot" / "1.0.0", "val") == [21]
 
 
 def test_an_episode_with_a_corrupt_frame_is_left_out_as_the_page_says(tmp_path, monkeypatch):

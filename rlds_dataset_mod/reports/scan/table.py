@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from rlds_dataset_mod.console import Console
-from rlds_dataset_mod.episodes.identity import Identity
+from rlds_dataset_mod.episodes.identity import UNKNOWN, Identity
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.source import Source
 from rlds_dataset_mod.reports.scan.compare import Comparison
@@ -63,9 +63,16 @@ def moved_to_their_ids(
     """The rows whose recordings the dataset holds, at the places that those have now."""
     # An only copy is the first.
     places = {identity.id.removesuffix(".1"): place for place, identity in identities.items() if identity.id}
-    moves = {
-        (facts.split, facts.index): places.get(facts.id.removesuffix(".1")) for facts in rows if facts.id
-    }
+
+    def place_now(facts: EpisodeFacts) -> Place | None:
+        # A scan of part of the dataset may have met only a later copy, and so not have numbered it.
+        if facts.id and identities.get(place := (facts.split, facts.index), UNKNOWN).id.startswith(
+            f"{facts.id}."
+        ):
+            return place
+        return places.get(facts.id.removesuffix(".1"))
+
+    moves = {(facts.split, facts.index): place_now(facts) for facts in rows if facts.id}
     is_in_place = all(old == new for old, new in moves.items())
 
     def with_twin_moved(finding: Finding) -> Finding | None:
@@ -84,7 +91,7 @@ def moved_to_their_ids(
             findings=[*filter(None, map(with_twin_moved, facts.findings))],
         )
         for facts in rows
-        if (place := places.get(facts.id.removesuffix(".1")))
+        if (place := place_now(facts))
     ]
 
 
