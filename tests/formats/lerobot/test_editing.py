@@ -3,6 +3,8 @@
 import functools
 import json
 import shutil
+import sys
+import tempfile
 from pathlib import Path
 
 import av
@@ -11,7 +13,7 @@ import pytest
 
 from rlds_dataset_mod import convert_dataset, merge_datasets, open_dataset
 from rlds_dataset_mod.errors import DataError, RldsModError
-from rlds_dataset_mod.formats.lerobot.writing import sink
+from rlds_dataset_mod.formats.lerobot.writing import sink, video_files
 from rlds_dataset_mod.mod_functions import TfdsModFunction
 from rlds_dataset_mod.mods import EpisodeMod, StepFilter
 from tests.formats.lerobot.frames import number_of
@@ -47,6 +49,11 @@ class DoubleActions(EpisodeMod):
 
     def edit(self, episode):
         episode["action"] = 2 * episode["action"]
+
+
+class StandStill(EpisodeMod):
+    def edit(self, episode):
+        episode["action"] = 0 * episode["action"]
 
 
 @pytest.fixture(scope="module")
@@ -310,6 +317,30 @@ def test_a_merge_copies_what_can_share_a_dataset_and_encodes_the_rest(recorded, 
     assert info_of(output)["features"] == info_of(sources[0])["features"]
     tasks = [f"task {number // 64 * 64 + number % 64 // 16}" for number in numbers_in(output)]
     assert sentences_of(output) == tasks
+
+
+def test_a_merge_keeps_colours_that_only_the_file_states(recorded, merge, tmp_path):
+    tags = dict.fromkeys(("colorspace", "color_range", "color_primaries", "color_trc"), 1)
+    sources = recorded("v3.0", "mpeg4"), record(tmp_path / "robot", "v3.0", "mpeg4", [3], 64, tags=tags)
+    assert_exact(merge(*sources), *sources)
+
+
+def test_trimming_corrects_the_count_of_a_constant_column(recorded, convert):
+    whole = convert(recorded("v3.0", "av1"), "same", mods=[StandStill()], max_episodes=1)
+    (row,) = episodes_of(convert(whole, "same", mods=[KeepSteps(2, 7)]))
+    assert row["stats/action/count"] == [5]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, FFmpeg needs a file with a name.")
+def test_a_kill_could_leave_no_video_in_the_temporary_folder(recorded, convert, tmp_path, monkeypatch):
+    source, finish, listings = recorded("v3.0", "av1"), video_files.Mp4Writer.finish, []
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr(
+        video_files.Mp4Writer, "finish", lambda *args: listings.append([*scratch.iterdir()]) or finish(*args)
+    )
+    convert(source, "same", max_episodes=1)
+    assert listings == [[], []]
 
 
 def test_a_merge_never_states_one_rate_for_two(recorded, merge, convert):

@@ -86,7 +86,8 @@ def encode_episode(episode: Episode, export: Export) -> EncodedEpisode | None:
             _add_camera(encoded, episode, column.cells(), feature, export, stored_stats)
         else:
             numbers[feature.key] = np.asarray(column.flat_values()).reshape(length, *feature.shape)
-    _add_statistics(encoded, numbers, export, stored_stats)
+    # A constant column keeps its moments when steps go, but not the count by which lerobot weighs them.
+    _add_statistics(encoded, numbers, export, stored_stats if _has_all_steps(episode, length) else {})
     encoded.columns.update(numbers)
     encoded.side_row = side_row(episode, export.keys.extras, numbers)
     return encoded
@@ -119,9 +120,13 @@ def _add_camera(
         encoded.columns[pixels_key(key)] = camera.pixels.reshape(len(cells), -1)
 
 
+def _has_all_steps(episode: Episode, length: int) -> bool:
+    return isinstance(episode.store, EpisodeColumns) and length == episode.store.entry.length
+
+
 def _is_as_stored(episode: Episode, leaf: Leaf, cells: Sequence[Cell]) -> bool:
     """Whether a camera has all the frames that it has in a LeRobot source, and no others."""
-    if not isinstance(episode.store, EpisodeColumns) or len(cells) != episode.store.entry.length:
+    if not _has_all_steps(episode, len(cells)):
         return False
     return not episode.is_assigned(leaf) or all(
         cell.step == step and cell.unedited_frame() for step, cell in enumerate(cells)

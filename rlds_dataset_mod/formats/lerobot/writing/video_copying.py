@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 
 import av
 import numpy as np
@@ -17,6 +17,7 @@ from rlds_dataset_mod.formats.lerobot.stored_file import StoredFile
 from rlds_dataset_mod.formats.lerobot.video_reading import CameraClip, VideoFile
 from rlds_dataset_mod.formats.lerobot.writing.video_files import Packet, Video, delay_of, stream_parameters
 from rlds_dataset_mod.formats.lerobot.writing.video_settings import VideoSettings
+from rlds_dataset_mod.images.keyframes import resets_decoder
 from rlds_dataset_mod.images.video import Clip, VideoFrame, VideoStream
 
 # lerobot takes a frame only if it lies this near the time that it asks for.
@@ -60,7 +61,7 @@ def copy_video(cells: Sequence[Cell], settings: VideoSettings, version: str, rat
         Packet(clip.data(number), position, bool(clip.packets["is_keyframe"][number]))
         for number, position in enumerate(positions, start)
     ]
-    parameters = stream_parameters(stream.codec, stream.extradata)
+    parameters = _parameters(clip.file) if version == V3 else ""
     video = Video(packets, first, delay_of(packets), parameters, partial(_opened, clip.file))
     lateness = shown * float(stream.time_base) - np.arange(len(shown)) / float(rate)
     if version != V3 and np.abs(lateness).max() < _TOLERANCE_SECONDS:
@@ -68,6 +69,12 @@ def copy_video(cells: Sequence[Cell], settings: VideoSettings, version: str, rat
             if source.frames == len(packets) and len(source.container.streams) == 1:
                 return dataclasses.replace(video, file=clip.file.location.read_bytes())
     return video
+
+
+@lru_cache(maxsize=256)
+def _parameters(file: StoredFile) -> str:
+    with _opened(file) as stream:
+        return stream_parameters(stream)
 
 
 @contextmanager
@@ -78,25 +85,9 @@ def _opened(file: StoredFile) -> Iterator[av.VideoStream]:
 
 def _independent_start(clip: Clip, time: int, stop: int) -> int:
     """The last packet up to the frame at `time` that can follow any other video."""
-    times = clip.packets["time"][:stop]
+    codec, extradata, times = clip.stream.codec, clip.stream.extradata, clip.packets["time"][:stop]
     for number in np.flatnonzero(clip.packets["is_keyframe"][:stop] & (times <= time))[::-1].tolist():
         # In an open group of pictures, frames after the keyframe lean on those before it.
-        if times[number] == times[number:].min() and _resets_decoder(clip.stream, clip.data(number)):
+        if times[number] == times[number:].min() and resets_decoder(codec, extradata, clip.data(number)):
             return number
     raise CannotCopy("it does not begin at a keyframe that stands alone")
-
-
-def _resets_decoder(stream: VideoStream, keyframe: bytes) -> bool:
-    """H.264 and HEVC number their frames anew only at those keyframes that they call IDR."""
-    if stream.codec not in ("h264", "hevc"):
-        return True
-    is_h264, place = stream.codec == "h264", 0
-    # A packet is a row of units, each after its size. The stream's header says how many bytes a size has.
-    header = stream.extradata[4:5] if is_h264 else stream.extradata[21:22]
-    width = (int.from_bytes(header, "big") & 3) + 1
-    while place + width < len(keyframe):
-        kind = keyframe[place + width]
-        if kind & 31 == 5 if is_h264 else (kind >> 1) & 63 in (19, 20):
-            return True
-        place += width + int.from_bytes(keyframe[place : place + width], "big")
-    return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -43,9 +44,12 @@ class Video:
         return sum(len(packet.data) for packet in self.packets)
 
 
-def stream_parameters(codec: str, extradata: bytes) -> str:
-    """A camera's videos all have one size and pixel format, so only these can differ."""
-    return digest([codec, extradata.hex()])
+def stream_parameters(stream: av.VideoStream) -> str:
+    """What a file states once for all its packets. Some codecs leave the colours to the file."""
+    context = stream.codec_context
+    colours = context.colorspace, context.color_range, context.color_primaries, context.color_trc
+    header = (context.extradata or b"").hex()
+    return digest([context.codec.canonical_name, header, context.height, context.width, *map(int, colours)])
 
 
 def delay_of(packets: Iterable[Packet]) -> int:
@@ -69,6 +73,20 @@ def read_packets(stream: av.VideoStream, rate: Fraction) -> Iterator[Packet]:
             yield Packet(bytes(packet), round(packet.pts * frames_a_tick), packet.is_keyframe)
 
 
+@contextmanager
+def _scratch_file() -> Iterator[tuple[IO[bytes], str]]:
+    """Also a path for FFmpeg. On Linux the file needs no name, so a killed worker does not leave it."""
+    is_named = sys.platform != "linux"
+    with temporary_file(".mp4" if is_named else None) as file:
+        path = file.name if is_named else f"/proc/self/fd/{file.fileno()}"
+        try:
+            yield file, path
+        except OSError as error:
+            if error.filename == path:  # Which would tell the user nothing.
+                raise OSError(error.errno, error.strerror) from None
+            raise
+
+
 class Mp4Writer(ExitStack):
     """Writes videos end to end. It needs a temporary file, since an MP4's index goes to its start last."""
 
@@ -78,8 +96,8 @@ class Mp4Writer(ExitStack):
         self.frames = self.size = 0
 
     def start(self, template: av.VideoStream) -> None:
-        self._scratch = self.enter_context(temporary_file(".mp4"))
-        self._output = av.open(self._scratch.name, "w", options={"movflags": "faststart"})
+        self._scratch, self._path = self.enter_context(_scratch_file())
+        self._output = av.open(self._path, "w", "mp4", options={"movflags": "faststart"})
         self.callback(self._abandon)
         self._stream = self._output.add_stream_from_template(template, opaque=True)
         self._stream.time_base = self._tick
@@ -97,7 +115,7 @@ class Mp4Writer(ExitStack):
 
     def finish(self, file: ByteSink) -> None:
         self._output.close()
-        with open_stream(self._scratch.name) as stream:
+        with open_stream(self._path) as stream:
             if stream.frames != self.frames:
                 raise RldsModError(f"PyAV wrote {stream.frames:,} of a video's {self.frames:,} frames.")
         shutil.copyfileobj(self._scratch, file, 1 << 20)

@@ -120,10 +120,9 @@ def _encode(
     content = file.getvalue()
     # The file has the packets in another form than the encoder gave them.
     with _opened(content) as written:
-        packets, headers = list(read_packets(written, rate)), written.codec_context.extradata or b""
+        packets, parameters = list(read_packets(written, rate)), stream_parameters(written)
     if len(packets) != count:
         raise RldsModError(f"PyAV's {encoder} gave {len(packets)} of the {count} frames of {feature.key}.")
-    parameters = stream_parameters(settings.codec, headers)
     return Video(packets, 0, delay_of(packets), parameters, partial(_opened, content), content)
 
 
