@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import zip_longest
 
 SECONDS_BETWEEN_PLAIN_LINES = 10.0
 # All that a terminal would act on rather than show, except tabs and line feeds.
@@ -91,6 +92,15 @@ class _PlainProgress:
         left = format_seconds(max(self.total - self.done, 0) / rate)
         line = f"{self.done}/{self.total} {self.unit}, {rate:.1f} {self.unit}/s, {left} left"
         show(line, on_stderr=True)
+
+
+def aligned(rows: Iterable[Sequence[str]], indent: str = "  ", flush_right: Container[int] = ()) -> list[str]:
+    """The lines of a table. A row may lack its last cells."""
+    columns = []
+    for number, column in enumerate(zip_longest(*rows, fillvalue="")):
+        pad, width = str.rjust if number in flush_right else str.ljust, max(map(len, column))
+        columns.append([pad(cell, width) for cell in column])
+    return [(indent + "  ".join(row)).rstrip() for row in zip(*columns, strict=True)]
 
 
 def format_bytes(count: float) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rlds_dataset_mod.cli.flags import SOURCE_FLAGS, add_dataset, dataset_of, options_of
-from rlds_dataset_mod.console import Console, counted, format_bytes, show
+from rlds_dataset_mod.console import Console, aligned, counted, format_bytes, show
 from rlds_dataset_mod.errors import listed
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _lines(report: Json, schema: Schema) -> Iterator[str]:
     from rlds_dataset_mod.episodes.meaning import describe_roles
 
     yield f"{report['name']} in {report['path']}\n\nSplits"
-    yield from _table(
+    yield from aligned(
         [
             name,
             counted(split["episodes"], "episode"),
@@ -60,7 +60,7 @@ def _lines(report: Json, schema: Schema) -> Iterator[str]:
         spread = "{min} to {max} steps, mean {mean:.1f}" if steps["min"] < steps["max"] else "{min} steps"
         sample += f" of {spread.format(**steps)}"
     yield f"\nFeatures, with their share of the bytes in a sample of {sample}"
-    yield from _table(_tree(schema, report["features"], (), ""))
+    yield from aligned(_tree(schema, report["features"], (), ""))
     stated = {
         "Steps a second": schema.fps,
         "Steps a second, assumed": schema.assumed_fps,
@@ -134,10 +134,3 @@ def _headline(provenance: Json) -> str:
 def _call(mod: Json) -> str:
     given = (f"{name}={value!r}" for name, value in mod["parameters"].items() if value is not None)
     return f"{mod['name']}({', '.join(given)})"
-
-
-def _table(rows: Iterator[list[str]]) -> Iterator[str]:
-    cells = list(rows)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield ("  " + "  ".join(map(str.ljust, row, widths))).rstrip()

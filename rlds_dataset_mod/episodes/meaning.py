@@ -139,8 +139,7 @@ def _with_role(schema: Schema, text: str) -> list[Leaf]:
             f"--roles: {text!r} is not a key with its role, such as task=instruction."
             f"{suggestion(role, ROLES) if key else ''} The roles are: {listed(ROLES, len(ROLES))}."
         )
-    if not (found := schema.find(key)):
-        raise RldsModError(f"--roles: {schema.no_match(key)}")
+    found = schema.require(key, "--roles")
     # A glob or a dict means those of its features that can have the role.
     if not (able := [leaf for leaf in found if can_have_role(leaf, role)]):
         raise RldsModError(f"--roles: {found[0].key} is {found[0].describe()}, which cannot be the {role}.")

@@ -132,12 +132,16 @@ class Schema:
             {leaf.key: leaf for n in self.match(pattern) for leaf in self.leaves_under(n.path)}.values()
         )
 
+    def require(self, pattern: str, flag: str = "") -> list[Leaf]:
+        """Like `find`, but finding nothing is an error, which names the `flag` that gave the pattern."""
+        if found := self.find(pattern):
+            return found
+        raise RldsModError(f"{flag}: " * bool(flag) + self.no_match(pattern))
+
     def leaf(self, name: str) -> Leaf:
         """The one leaf that `name` means."""
         if name not in self._leaf_by_name:
-            found = self.find(name)
-            if not found:
-                raise RldsModError(self.no_match(name))
+            found = self.require(name)
             if len(found) > 1:
                 raise RldsModError(
                     f"{name!r} is ambiguous: it could be {listed(leaf.key for leaf in found)}."
@@ -145,9 +149,9 @@ class Schema:
             self._leaf_by_name[name] = found[0]
         return self._leaf_by_name[name]
 
-    def no_match(self, pattern: str) -> str:
+    def no_match(self, pattern: str, kind: str = "feature") -> str:
         nearest = suggestion(pattern.rpartition("/")[2], (path[-1] for path in self.nodes if path))
-        return f"no feature matches {pattern!r}.{nearest} The keys are: {listed(self.leaves, limit=100)}."
+        return f"no {kind} matches {pattern!r}.{nearest} The keys are: {listed(self.leaves, limit=100)}."
 
     def replace(self, *leaves: Leaf) -> Schema:
         """A schema with these leaves in place of those at the same paths."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import shutil
 
 import xxhash
 
@@ -60,14 +60,8 @@ class Checksummer:
         return f"xxh128:{self._hash.hexdigest()}"
 
 
-def _blocks(file: Location, size: int) -> Iterator[bytes]:
-    with file.open(size, read_ahead_to=size) as stream:
-        while block := stream.read(_BLOCK_BYTES):
-            yield block
-
-
 def file_checksum(file: Location, size: int, copy_to: ByteSink | None = None) -> str:
     checksummer = Checksummer(copy_to)
-    for block in _blocks(file, size):
-        checksummer.write(block)
+    with file.open(size, read_ahead_to=size) as stream:
+        shutil.copyfileobj(stream, checksummer, _BLOCK_BYTES)
     return checksummer.checksum

@@ -98,5 +98,4 @@ def _spans_in(shard: Shard, ranges: Sequence[range], most: int) -> list[Span]:
 
 
 def _extent(shard: Shard, span: Span) -> Extent:
-    size = (shard.size or 0) * (span.stop - span.start) / shard.episodes
-    return Extent(span, size, shard.location.is_remote)
+    return Extent(span, shard.size_of(span.stop - span.start), shard.location.is_remote)

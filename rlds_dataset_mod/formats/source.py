@@ -94,6 +94,14 @@ class Shard(ABC):
         (stored,) = self.read(number, number + 1)
         return stored
 
+    def numbers_in(self, span: Span) -> range:
+        """The positions in this shard of the episodes of `span`, which belongs to its split."""
+        return range(max(span.start - self.first_index, 0), min(span.stop - self.first_index, self.episodes))
+
+    def size_of(self, episodes: int) -> float:
+        """The bytes that so many of its episodes take on average."""
+        return (self.size or 0) * episodes / self.episodes
+
     def places(self) -> Places:
         """How to read single frames of its episodes."""
         return Places(self)
@@ -155,12 +163,9 @@ class StoredEpisode(NamedTuple):
 def read_span(shards: Sequence[Shard], span: Span, contents: bool = True) -> Iterator[StoredEpisode]:
     """The episodes of `span` that lie in `shards`, which belong to its split."""
     for shard in shards:
-        start, stop = (
-            max(span.start - shard.first_index, 0),
-            min(span.stop - shard.first_index, shard.episodes),
-        )
-        if start < stop or (start == stop and not shard.episodes):
-            yield from shard.read(start, stop, contents)
+        numbers = shard.numbers_in(span)
+        if numbers or (numbers.start == numbers.stop and not shard.episodes):
+            yield from shard.read(numbers.start, numbers.stop, contents)
 
 
 @dataclass(frozen=True, kw_only=True)

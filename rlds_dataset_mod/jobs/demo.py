@@ -15,7 +15,7 @@ from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.job import Job
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.run import run_job
-from rlds_dataset_mod.episodes.leaf import Leaf, Level, Node
+from rlds_dataset_mod.episodes.leaf import Level, Node
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.formats.registry import rlds_sink
 from rlds_dataset_mod.formats.source import DatasetName, Span
@@ -56,22 +56,9 @@ def _schema() -> Schema:
     }
     for key, (shape, dtype) in tensors.items():
         schema = schema.add(key, shape, dtype)
-    levels = schema.nodes[("steps",)].levels
-    images = {"image": (3, "uint8"), "wrist_image": (3, "uint8"), "depth": (1, "uint16")}
-    return schema.replace(
-        *(
-            Leaf(
-                ("steps", "observation", name),
-                levels,
-                {},
-                (_HEIGHT, _WIDTH, channels),
-                np.dtype(dtype),
-                "image",
-                "png",
-            )
-            for name, (channels, dtype) in images.items()
-        )
-    )
+    for name, channels, dtype in (("image", 3, "uint8"), ("wrist_image", 3, "uint8"), ("depth", 1, "uint16")):
+        schema = schema.add(f"steps/observation/{name}", (_HEIGHT, _WIDTH, channels), dtype, kind="image")
+    return schema
 
 
 def _episodes(split: str) -> Iterator[dict[str, Any]]:

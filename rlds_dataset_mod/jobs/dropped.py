@@ -47,15 +47,8 @@ def write_dropped(file: Location, job: Job, console: Console, receipts: Sequence
             cells += [member.label, index - member.starts[split]]
         return [*cells, *identities.get((split, index), UNKNOWN)]
 
-    names = [
-        "split",
-        "episode",
-        "mod",
-        "mod_number",
-        *["source", "source_episode"] * is_merge,
-        "id",
-        "origin",
-    ]
+    of_a_merge = ["source", "source_episode"] if is_merge else []
+    names = ["split", "episode", "mod", "mod_number", *of_a_merge, "id", "origin"]
     write_table(file, names, (row(job.splits[split], index, position) for split, index, position in places))
     console.say(f"Listed {counted(len(places), 'dropped episode')} in {file}")
     if any(

@@ -35,8 +35,8 @@ class Rewrite(NamedTuple):
         pipeline = self.pipeline.decided(gatherer)
         if pipeline is self.pipeline:
             return self
-        decided = {"recipe": pipeline.packed(), "decision": pipeline.recipe.decision, "decide": None}
-        return Rewrite(pipeline, dataclasses.replace(self.job, **decided))  # type: ignore[arg-type]
+        recipe, decision = pipeline.packed(), pipeline.recipe.decision
+        return Rewrite(pipeline, dataclasses.replace(self.job, recipe=recipe, decision=decision, decide=None))
 
 
 def plan_rewrite(

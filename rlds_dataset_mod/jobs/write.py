@@ -92,7 +92,7 @@ def plan_write(
     fetches: dict[str, list[Any]]
     identity: Json = {"features": fingerprint(overrides.by_pattern)} if overrides.by_pattern else {}
     if request.load:
-        origin, fetches = f"load={getattr(request.load, '__name__', 'a function')}", {}
+        origin = f"load={getattr(request.load, '__name__', 'a function')}"
         items = {split: list(given) for split, given in request.splits.items()}
         # Both before its first call, which may open files or fill caches.
         identity |= {"code": fingerprint(request.load), "inputs": fingerprint(items)}

@@ -9,7 +9,6 @@ from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.engine.summary import summary_of
 from rlds_dataset_mod.engine.target import finished_provenance
 from rlds_dataset_mod.errors import RldsModError
-from rlds_dataset_mod.formats.source import Shard, Span
 from rlds_dataset_mod.jobs.rewrite import plan_rewrite
 from rlds_dataset_mod.mixes.deleted_source import finished_without_source
 from rlds_dataset_mod.mixes.entry import MergeEntry, MixEntry
@@ -57,12 +56,9 @@ def _state_of_target(entry: MixEntry, job: Job, options: Options) -> Outcome:
 
 
 def _to_do(entry: MixEntry, job: Job, is_begun: bool) -> Outcome:
-    size = sum(_bytes_read(task.span, shard) for task in job.tasks() for shard in task.shards)
+    size = sum(
+        shard.size_of(len(shard.numbers_in(task.span))) for task in job.tasks() for shard in task.shards
+    )
     episodes = sum(span.stop - span.start for span in job.spans)
     note = "replacing what is there" if job.target.listing() and not is_begun else ""
     return Outcome(entry, "to_resume" if is_begun else "to_convert", episodes, round(size), note=note)
-
-
-def _bytes_read(span: Span, shard: Shard) -> float:
-    count = min(span.stop, shard.first_index + shard.episodes) - max(span.start, shard.first_index)
-    return (shard.size or 0) * count / shard.episodes

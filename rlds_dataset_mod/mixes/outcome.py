@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rlds_dataset_mod.console import counted, format_bytes, format_seconds
+from rlds_dataset_mod.console import aligned, counted, format_bytes, format_seconds
 from rlds_dataset_mod.engine.summary import Summary
 from rlds_dataset_mod.errors import listed
 from rlds_dataset_mod.mixes.entry import MixEntry
@@ -38,8 +38,9 @@ class Outcome:
 def plan_table(outcomes: Sequence[Outcome]) -> str:
     rows = [[*_common_cells(outcome), outcome.entry.shown_mods] for outcome in outcomes]
     to_read = sum(outcome.bytes_in or 0 for outcome in outcomes if not outcome.summary)
-    table = _aligned([["Dataset", "State", "Episodes", "Size", "Mods"], *rows], numbers=range(2, 4))
-    return f"{table}\n{_tally(outcomes)}" + (f"; up to {format_bytes(to_read)} to read." if to_read else ".")
+    table = aligned([["Dataset", "State", "Episodes", "Size", "Mods"], *rows], "", flush_right=range(2, 4))
+    ending = f"; up to {format_bytes(to_read)} to read." if to_read else "."
+    return "\n".join([*table, _tally(outcomes) + ending])
 
 
 def result_table(outcomes: Sequence[Outcome]) -> str:
@@ -49,7 +50,7 @@ def result_table(outcomes: Sequence[Outcome]) -> str:
         if summary := outcome.summary:
             seconds = format_seconds(summary.seconds) if outcome.status == "converted" else ""
             rows[-1] += [f"{summary.episodes_out:,}", format_bytes(summary.bytes_out), seconds]
-    return f"{_aligned(rows, numbers=range(2, 7))}\n{_tally(outcomes)}."
+    return "\n".join([*aligned(rows, "", flush_right=range(2, 7)), f"{_tally(outcomes)}."])
 
 
 def describe_failures(outcomes: Sequence[Outcome]) -> str:
@@ -80,14 +81,3 @@ def _tally(outcomes: Sequence[Outcome]) -> str:
 
 def _status_text(status: Status) -> str:
     return "FAILED" if status == "failed" else status.replace("_", " ")
-
-
-def _aligned(rows: list[list[str]], numbers: range) -> str:
-    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
-    return "\n".join(
-        "  ".join(
-            cell.rjust(widths[column]) if column in numbers else cell.ljust(widths[column])
-            for column, cell in enumerate(row)
-        ).rstrip()
-        for row in rows
-    )

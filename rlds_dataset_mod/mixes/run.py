@@ -117,5 +117,4 @@ class _EntryConsole(Console):
 
     def warn(self, text: str) -> None:
         self.warnings.append(text)
-        if (labelled := f"{self.label}: {text}") not in self.of_the_mix.warnings:
-            self.of_the_mix.warn(labelled)
+        self.of_the_mix.warn(f"{self.label}: {text}")

@@ -20,7 +20,6 @@ from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.contract import NumpyMod, Tally
 from rlds_dataset_mod.mods.step_filter import StepFilter as StepFilter
-from rlds_dataset_mod.mods.step_filter import require_steps as require_steps
 
 Keys = str | Sequence[str]
 

@@ -97,10 +97,8 @@ class Decider:
             stage.mod._pass.is_looking = True
             stage.mod._pass.lets_by = stage is not stages[-1] or bool(group_key)
         first_pass = FirstPass(self.recipe, [(stage.name, stage.mod._pass) for stage in stages], group_key)
-        work, name = (
-            partial(look_at_task, self.pack(first_pass)),
-            f"pass{number}-{self._outcome.hexdigest()[:16]}",
-        )
+        work = partial(look_at_task, self.pack(first_pass))
+        name = f"pass{number}-{self._outcome.hexdigest()[:16]}"
         by_split: dict[str, list[Seen]] = {}
         with self.recipe.chain.state_restored():  # With one worker, the same mods go on to write.
             for task, data in zip(self.tasks, self.gatherer.gather(name, work, self.tasks), strict=True):

@@ -74,12 +74,8 @@ class FirstPass:
             for stored in read_span(task.shards, task.span, needs_contents):
                 with stored.located(DAMAGE_ADVICE):
                     is_damaged = needs_contents and not self._add_facts(stored, found)
-                rows[stored.index - task.span.start] = (
-                    stored.index,
-                    stored.offset,
-                    stored.checksum,
-                    is_damaged,
-                )
+                position = stored.index - task.span.start
+                rows[position] = stored.index, stored.offset, stored.checksum, is_damaged
                 del stored  # Or it would stay in memory while the next is read.
                 episode_done()
         facts = [

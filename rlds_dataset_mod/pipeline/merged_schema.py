@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rlds_dataset_mod.console import aligned
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
@@ -36,7 +37,7 @@ def merged_schema(schemas: Sequence[Schema], labels: Sequence[str]) -> Schema:
         elif found[0]:
             merged.append(found[0].replace(channels_flipped=all(leaf.channels_flipped for leaf in present)))
     if rows:
-        table = _aligned([("Key", "Is", "In"), *rows])
+        table = aligned([("Key", "Is", "In"), *rows])
         raise RldsModError("\n".join(["The sources' schemas differ:", *table, *dict.fromkeys(cures)]))
     return with_merged_meaning(schemas[0].replace(*merged), schemas, labels)
 
@@ -104,8 +105,3 @@ def _cures(found: Sequence[Leaf | None]) -> Iterator[str]:
 
 def _differ(leaves: Sequence[Leaf], attribute: str) -> bool:
     return len({getattr(leaf, attribute) for leaf in leaves}) > 1
-
-
-def _aligned(rows: Sequence[tuple[str, str, str]]) -> list[str]:
-    keys, kinds = (max(len(row[column]) for row in rows) for column in (0, 1))
-    return [f"  {key:{keys}}  {kind:{kinds}}  {names}" for key, kind, names in rows]

@@ -106,9 +106,7 @@ def _short_keys(leaves: Sequence[Leaf]) -> list[str]:
 def _chosen(schema: Schema, flag: str, patterns: Sequence[str]) -> list[Leaf]:
     chosen = []
     for pattern in patterns:
-        found = schema.find(pattern)
-        if not found:
-            raise RldsModError(f"{flag}: {schema.no_match(pattern)}")
+        found = schema.require(pattern, flag)
         if len(found) > 1 and not is_glob(pattern):
             # A guessed order would normalise each dimension by another's numbers, without any error.
             raise RldsModError(

@@ -69,7 +69,7 @@ def dry_run(rewrite: Rewrite) -> Summary:
     options, console, chosen = pipeline.options, pipeline.console, _chosen(job)
     counts = _counts(chosen)
     episodes = sum(count for _, count in counts)
-    size = sum((shard.size or 0) * count / shard.episodes for shard, count in counts)
+    size = sum(shard.size_of(count) for shard, count in counts)
     is_sequential = pipeline.chain.is_sequential
     with pipeline.chain.state_restored():
         attempts = _attempts_in_order(job) if is_sequential else list(_scattered_attempts(job, chosen))
@@ -120,8 +120,7 @@ def _chosen(job: Job) -> _Chosen:
     chosen: _Chosen = {}
     for task in job.tasks():
         for shard in task.shards:
-            start, stop = task.span.start - shard.first_index, task.span.stop - shard.first_index
-            if numbers := range(max(start, 0), min(stop, shard.episodes)):
+            if numbers := shard.numbers_in(task.span):
                 chosen.setdefault(shard, []).append(numbers)
     return chosen
 

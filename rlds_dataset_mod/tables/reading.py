@@ -16,7 +16,7 @@ from rlds_dataset_mod.tables.text import decode_text, read_file
 class Table:
     file: Location
     rows: list[Row]  # In the file's order, with the header and without blank rows.
-    digest: str  # Of the file's bytes, for a mod's `_inputs`.
+    digest: str  # Of the file's bytes, for a mod's `external_inputs`.
     warnings: list[str]  # Whole sentences that name the file; the caller gives them.
 
     def header(self, *names: str) -> Row | None:

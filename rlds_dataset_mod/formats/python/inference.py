@@ -9,18 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from rlds_dataset_mod.console import aligned
 from rlds_dataset_mod.episodes.leaf import STRING, Json, Leaf, Level, Node, Path, Shape
 from rlds_dataset_mod.episodes.pictures import must_be_exact
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import DataError, RldsModError, listed
 from rlds_dataset_mod.formats.python.overrides import IMAGE_ENCODINGS, Overrides
 from rlds_dataset_mod.formats.python.pictures import image_file, is_channels_first, picture_shape
-from rlds_dataset_mod.formats.python.recording import (
-    STEPS,
-    PythonNumbers,
-    Recording,
-    key_of,
-)
+from rlds_dataset_mod.formats.python.recording import STEPS, PythonNumbers, Recording, key_of
 from rlds_dataset_mod.images.decode import read_header
 
 _STEP_LEVELS = (Level(1, is_dataset=True),)
@@ -55,12 +51,11 @@ class Inferred:
 
     def table(self, origins: dict[Path, str]) -> str:
         """A line for each key. `origins` says where a key comes from, if that is not plain."""
-        width = max(len(key_of(path)) for path in self.features)
-        lines = []
+        rows = []
         for path, feature in self.features.items():
             remarks = "; ".join(filter(None, (origins.get(path), feature.remark)))
-            lines.append(f"  {key_of(path):{width}}  {feature.leaf.describe()}  {remarks}".rstrip())
-        return "\n".join(lines)
+            rows.append((key_of(path), f"{feature.leaf.describe()}  {remarks}"))
+        return "\n".join(aligned(rows))
 
 
 def infer(recording: Recording, overrides: Overrides) -> Inferred:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from rlds_dataset_mod.console import counted
 from rlds_dataset_mod.episodes.identity import Identity, new_id
@@ -25,9 +25,7 @@ from rlds_dataset_mod.storage.local import LocalLocation
 NOWHERE = LocalLocation("<python>")
 
 
-class Fetch(Protocol):
-    def __call__(self) -> Recording:
-        """Raises DataError if the episode is of no use."""
+Fetch = Callable[[], Recording]  # Raises DataError if the episode is of no use.
 
 
 class Given:
@@ -140,7 +138,7 @@ class PythonSource(Source):
         return f"{counted(episodes, 'episode') if self.is_counted else 'episodes'} from {self.origin}"
 
 
-def content_stamp(fetch: Callable[[], Recording]) -> tuple[int, str]:
+def content_stamp(fetch: Fetch) -> tuple[int, str]:
     """An episode's size and stamp. A damaged one has no stamp, and the run reports it."""
     recording = _outcome(fetch)
     size, checksum = (0, "") if isinstance(recording, DataError) else measure(recording)

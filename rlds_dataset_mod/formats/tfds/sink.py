@@ -148,9 +148,8 @@ class TfdsSink(Sink):
         for split, in_split in parts.items():
             joined = _group_parts(in_split, is_remote)
             for index, group in enumerate(joined):
-                groups[
-                    shard_name(DEFAULT_TEMPLATE, self.info["name"], split, "tfrecord", index, len(joined))
-                ] = group
+                name = shard_name(DEFAULT_TEMPLATE, self.info["name"], split, "tfrecord", index, len(joined))
+                groups[name] = group
         pool = ThreadPoolExecutor(PARALLEL_REQUESTS if is_remote else 4)
         try:
             entries = pool.map(partial(_write_shard, assembly), groups.values(), groups)

@@ -46,19 +46,11 @@ class TfdsSource(Source):
         return {"name": self.info["name"], "version": self.info["version"], "metadata": metadata}
 
     def side_files(self) -> dict[str, bool]:
-        shards = [shard.location for shards in self.splits.values() for shard in shards]
-        rewritten = {
-            INFO_FILE,
-            FEATURES_FILE,
-            PROVENANCE_FILE,
-            *(name for s in shards for name in (s.name, s.parent.name)),
-        }
-        if any(
-            isinstance(shard, TfdsShard) and shard.ids
-            for in_split in self.splits.values()
-            for shard in in_split
-        ):
-            rewritten.add(IDS_FILE)
+        rewritten = {INFO_FILE, FEATURES_FILE, PROVENANCE_FILE}
+        for shard in itertools.chain.from_iterable(self.splits.values()):
+            rewritten |= {shard.location.name, shard.location.parent.name}
+            if isinstance(shard, TfdsShard) and shard.ids:
+                rewritten.add(IDS_FILE)
         # Someone else's file of that name cannot be copied, since the output has its own.
         return {
             name: name != IDS_FILE and not entry.is_folder and entry.size <= _MAX_SIDE_FILE_BYTES
@@ -152,13 +144,12 @@ def _read_splits(
                 raise ValueError(f"{name!r} cannot be part of a file's name")
         if not VERSION.fullmatch(info["version"]):
             raise ValueError(f"{info['version']!r} is not a version")
-        splits = {
+        return {
             s["name"]: _shards(folder, files, info["name"], file_format, s, recorded) for s in info["splits"]
         }
     except (KeyError, TypeError, ValueError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise RldsModError(f"{folder / INFO_FILE} does not describe a prepared dataset: {cause}.") from None
-    return splits
 
 
 def _shards(

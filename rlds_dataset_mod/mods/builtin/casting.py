@@ -51,11 +51,7 @@ class CastFeatures(EpisodeMod):
             if holds_numbers(leaf) and _family(leaf.dtype) == _family(self._dtype) and not leaf.labels
         ]
         if not alike:
-            self.warn(
-                schema.no_match(pattern).replace("no feature", f"no {_family(self._dtype)} tensor", 1)
-                if found
-                else schema.no_match(pattern)
-            )
+            self.warn(schema.no_match(pattern, f"{_family(self._dtype)} tensor" if found else "feature"))
         return alike
 
     def _output_of(self, leaf: Leaf) -> Leaf:

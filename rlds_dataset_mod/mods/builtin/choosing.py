@@ -15,7 +15,7 @@ from rlds_dataset_mod.episodes.digest import (
 )
 from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.schema import Schema
-from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.errors import listed
 from rlds_dataset_mod.mods.bases import Keys, as_patterns
 from rlds_dataset_mod.mods.first_pass import KEEP, Facts, FirstPassFilter
 from rlds_dataset_mod.mods.seeded import draws
@@ -80,11 +80,8 @@ class DropDuplicates(FirstPassFilter):
     def prepare(self, schema: Schema) -> Schema:
         if self._patterns is None:
             self._leaves = [leaf for leaf in compared_leaves(schema) if leaf.key not in self._ignored_keys]
-            return schema
-        for pattern in self._patterns:
-            if not schema.find(pattern):
-                raise RldsModError(schema.no_match(pattern))
-        self._leaves = [leaf for pattern in self._patterns for leaf in schema.find(pattern)]
+        else:
+            self._leaves = [leaf for pattern in self._patterns for leaf in schema.require(pattern)]
         return schema
 
     def look(self, episode: Episode) -> bytes:

@@ -14,10 +14,11 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.mods.bases import EpisodeFilter, require_steps
+from rlds_dataset_mod.mods.bases import EpisodeFilter
 from rlds_dataset_mod.mods.builtin.by_role import only_leaf_with_role
 from rlds_dataset_mod.mods.builtin.value_list import ValueList
 from rlds_dataset_mod.mods.seeded import draw
+from rlds_dataset_mod.mods.step_filter import require_steps
 
 
 class _MetadataFilter(EpisodeFilter):

@@ -12,9 +12,9 @@ from rlds_dataset_mod.episodes.pictures import (
     CONTENT_OF_ROLE,
     Content,
     Picture,
+    as_picture,
     looks_like_picture,
 )
-from rlds_dataset_mod.episodes.pictures import as_picture as as_picture
 from rlds_dataset_mod.episodes.schema import Schema, is_glob
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.images.planes import Planes
@@ -110,7 +110,7 @@ class PictureMod(ValueMod):
         # A glob or a dict means the pictures among what it covers.
         chosen = [leaf for leaf in schema.find(pattern) if looks_like_picture(leaf)]
         if not chosen:
-            self.warn(schema.no_match(pattern).replace("no feature", "no image", 1))
+            self.warn(schema.no_match(pattern, "image"))
         return chosen
 
     def _plan(self, schema: Schema) -> Schema:

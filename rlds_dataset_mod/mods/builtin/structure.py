@@ -109,7 +109,7 @@ class CompressTensors(_StructureMod):
         if len(found) == 1 and not chosen and not is_glob(pattern):
             raise RldsModError(f"{found[0].key} is {found[0].describe()}, which TFDS cannot store with zlib.")
         if not chosen:
-            self.warn(schema.no_match(pattern).replace("no feature", "no numeric tensor", 1))
+            self.warn(schema.no_match(pattern, "numeric tensor"))
         return chosen
 
 

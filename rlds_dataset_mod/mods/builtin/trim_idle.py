@@ -40,9 +40,8 @@ class TrimIdle(StepFilter):
         self._patterns = as_patterns(keys or [])
 
     def prepare(self, schema: Schema) -> Schema:
-        if unmatched := [pattern for pattern in self._patterns if not schema.find(pattern)]:
-            raise RldsModError(schema.no_match(unmatched[0]))
-        self._named = [require_vector(leaf) for pattern in self._patterns for leaf in schema.find(pattern)]
+        found = [leaf for pattern in self._patterns for leaf in schema.require(pattern)]
+        self._named = list(map(require_vector, found))
         if self._named:
             return schema
         self._actions, self._states = leaves_with_role(schema, "action"), leaves_with_role(schema, "state")

@@ -16,11 +16,7 @@ from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.contract import NumpyMod, overrides
 from rlds_dataset_mod.mods.loading.calls import Call, parse_arguments, split_calls
-from rlds_dataset_mod.mods.loading.fingerprint import (
-    Fingerprint,
-    fingerprint,
-    identify,
-)
+from rlds_dataset_mod.mods.loading.fingerprint import Fingerprint, fingerprint, identify
 from rlds_dataset_mod.mods.loading.ownership import is_ours
 from rlds_dataset_mod.mods.loading.signatures import bind_arguments, describe_signature, signature_of
 from rlds_dataset_mod.mods.loading.table import mod_table

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 
 PACKAGE = "rlds_dataset_mod"
-# object other module directly in the package is the user's: the original has them add to mod_functions.py.
+# Any other module directly in the package is the user's: the original has them add to mod_functions.py.
 _OUR_PLAIN_MODULES = ("atomic", "console", "errors", "multithreaded_adhoc_tfds_builder")
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, f"{os.sep}site-packages{os.sep}")
 

@@ -159,9 +159,8 @@ class Reach:
         if "__wrapped__" in attributes:  # tf.function, functools.cache and the like.
             return [attributes["__wrapped__"]]
         if self._is_ours(kind) or not self._is_library(kind.__module__) or hasattr(kind, "mod_dataset"):
-            if self._is_ours(
-                kind.__init__
-            ):  # Its private attributes are ours to rename, and follow from these.
+            if self._is_ours(kind.__init__):
+                # Its private attributes are ours to rename, and follow from these.
                 attributes = {
                     name: item for name, item in attributes.items() if name[0] != "_" or name == "_arguments"
                 }
@@ -214,10 +213,5 @@ def _module_file(name: str) -> str | None:
 
 
 def names_used(code: types.CodeType) -> list[str]:
-    inner = [
-        name
-        for constant in code.co_consts
-        if isinstance(constant, types.CodeType)
-        for name in names_used(constant)
-    ]
-    return [*code.co_names, *inner]
+    inner = filter(inspect.iscode, code.co_consts)
+    return [*code.co_names, *(name for nested in inner for name in names_used(nested))]

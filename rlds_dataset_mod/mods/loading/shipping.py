@@ -9,7 +9,7 @@ import pickle
 import sys
 import types
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
@@ -109,18 +109,12 @@ def _is_importable(name: str) -> bool:
 
 @contextmanager
 def _by_value(modules: Sequence[types.ModuleType]) -> Iterator[None]:
-    ours_to_undo = [
-        module
-        for module in modules
-        if module.__name__ not in cloudpickle.cloudpickle.list_registry_pickle_by_value()
-    ]
-    for module in ours_to_undo:
-        cloudpickle.register_pickle_by_value(module)
-    try:
+    with ExitStack() as stack:
+        for module in modules:
+            if module.__name__ not in cloudpickle.cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
         yield
-    finally:
-        for module in ours_to_undo:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _can_pickle(value: object) -> bool:

@@ -67,9 +67,8 @@ def _restorers(reached: list[object]) -> Iterator[Callable[[], object]]:
 def _is_users(item: object) -> bool:
     if inspect.ismodule(item):
         return not is_library(item.__name__) and item.__name__ != "__main__"
-    is_mod = hasattr(item if inspect.isclass(item) else type(item), "mod_dataset")
     kind = item if inspect.isclass(item) else type(item)
-    return is_mod or kind is types.SimpleNamespace or not is_library(module_of(kind))
+    return hasattr(kind, "mod_dataset") or kind is types.SimpleNamespace or not is_library(module_of(kind))
 
 
 def _function_restorers(function: types.FunctionType) -> Iterator[Callable[[], object]]:
