@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 
 def write_dataset(
-    episodes: Iterable[Any] | Mapping[str, Iterable[Any]],
+    episodes: Iterable[object] | Mapping[str, Iterable[object]],
     target_dir: PathLike | None,
     name: str,
     *,
     load: Callable[[Any], Mapping[str, Any]] | None = None,
-    features: Mapping[str, Any] | None = None,
+    features: Mapping[str, object] | None = None,
     mods: Mods | None = None,
     version: str = "1.0.0",
     description: str | None = None,

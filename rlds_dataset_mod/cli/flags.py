@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from rlds_dataset_mod.formats.options import FormatOptions
 class Flag(NamedTuple):
     name: str
     default: Any
-    kind: Any
+    kind: type | tuple[str, ...]  # A tuple holds the choices.
     help: str
 
 
@@ -124,7 +124,7 @@ def with_explicit_booleans(words: Sequence[str], parser: argparse.ArgumentParser
     ]
 
 
-def warn_of_repeated_flags(words: Sequence[str], parsed: Any) -> None:
+def warn_of_repeated_flags(words: Sequence[str], parsed: object) -> None:
     """The last value wins, as in the original tool, but whoever gives two probably meant both."""
     given = Counter(word[2:].partition("=")[0] for word in words if word.startswith("--"))
     for name, count in given.items():
@@ -137,7 +137,7 @@ def warn_of_repeated_flags(words: Sequence[str], parsed: Any) -> None:
 def define_absl_flags() -> None:
     from absl import flags
 
-    definers: dict[type, Any] = {
+    definers: dict[type, Callable[..., object]] = {
         str: flags.DEFINE_string,
         int: flags.DEFINE_integer,
         float: flags.DEFINE_float,
@@ -153,6 +153,6 @@ def define_absl_flags() -> None:
             definers[kind](name, None if kind is list else default, purpose, module_name=module)
 
 
-def flag_values(parsed: Any) -> dict[str, Any]:
+def flag_values(parsed: object) -> dict[str, Any]:
     """All but the dataset."""
     return {name: getattr(parsed, name) for name in all_flags() if hasattr(parsed, name)}

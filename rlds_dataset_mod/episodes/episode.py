@@ -66,7 +66,7 @@ class Episode(Mapping[str, Any]):
         was_added = isinstance(key, str) and any(map(self.holds, self._next_schema.find(key)))
         return self[key] if was_added or key in self else default
 
-    def __setitem__(self, key: str, values: Any) -> None:
+    def __setitem__(self, key: str, values: object) -> None:
         leaf = self._next_schema.leaf(key)
         column = column_from_values(leaf, values)
         if leaf.per_step and len(column) != self.num_steps:

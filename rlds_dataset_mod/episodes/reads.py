@@ -11,7 +11,7 @@ import xxhash
 from rlds_dataset_mod.episodes.column import Column
 
 
-def value_hash(value: Any) -> Hashable:
+def value_hash(value: object) -> Hashable:
     """Equal for equal arrays, texts, or lists of them."""
     if isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim):
         return tuple(map(value_hash, value))
@@ -28,13 +28,14 @@ def _hashes(values: Any, depth: int) -> list[Hashable]:
     return [found for row in values for found in _hashes(row, depth - 1)]
 
 
-def _overlap(first: Any, second: Any) -> bool:
-    are_arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-    return first is second or (are_arrays and np.may_share_memory(first, second))
+def _overlap(first: object, second: object) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first is second or np.may_share_memory(first, second)
+    return first is second
 
 
 class _Read(NamedTuple):
-    values: Any
+    values: object
     depth: int
     hashes: list[Hashable]
 
@@ -45,7 +46,7 @@ class Reads:
         self._frame_hashes: dict[str, list[Hashable]] = {}
         self._changed: set[str] = set()
 
-    def note_read(self, key: str, column: Column, values: Any) -> None:
+    def note_read(self, key: str, column: Column, values: object) -> None:
         self._check(key)
         is_image = column.leaf.kind == "image"
         depth = len(column.leaf.levels) if is_image else 0
@@ -53,7 +54,7 @@ class Reads:
         if is_image:
             self._frame_hashes[key] = read.hashes
 
-    def note_assigned(self, key: str, values: Any) -> list[Hashable] | None:
+    def note_assigned(self, key: str, values: object) -> list[Hashable] | None:
         """Returns the hash of each frame that `key` held until now, if they were read."""
         self._changed.discard(key)
         self._unassigned = {

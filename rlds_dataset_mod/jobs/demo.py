@@ -6,9 +6,9 @@ Like several real datasets, it stores its wrist camera as BGR.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from PIL import Image, ImageDraw
 
 from rlds_dataset_mod.console import Console
@@ -45,7 +45,7 @@ def write_demo(data_dir: PathLike) -> None:
 
 def _schema() -> Schema:
     schema = Schema([Node(()), Node(("steps",), (Level(1, is_dataset=True),))])
-    tensors: dict[str, tuple[tuple[int, ...], Any]] = {
+    tensors: dict[str, tuple[tuple[int, ...], DTypeLike]] = {
         "success": ((), bool),
         "episode_metadata/file_path": ((), str),
         "steps/action": ((7,), np.float32),
@@ -61,7 +61,7 @@ def _schema() -> Schema:
     return schema
 
 
-def _episodes(split: str) -> Iterator[dict[str, Any]]:
+def _episodes(split: str) -> Iterator[dict[str, object]]:
     name = split.partition("[")[0]
     for index in range(_EPISODES[name]):
         random = np.random.default_rng([len(name), index])

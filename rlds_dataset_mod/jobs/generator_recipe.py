@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
-from rlds_dataset_mod.engine.job import Encode
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.receipt import Receipt
+from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.nested import episode_from_nested, load_all
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.context import slice_start
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class GeneratorRecipe:
-    generate: Callable[..., Iterable[Any]]
+    generate: Callable[..., Iterable[object]]
     schema: Schema
 
-    def convert(self, task: Task, receipt: Receipt, encode: Encode) -> Iterator[tuple[str, Any]]:
+    def convert(
+        self, task: Task, receipt: Receipt, encode: Callable[[Episode], T]
+    ) -> Iterator[tuple[str, T]]:
         slice_start.set(task.span.start)
         try:
             with blame(f"generator_fcn(split={str(task)!r})"):

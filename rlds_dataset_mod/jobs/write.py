@@ -37,7 +37,7 @@ from rlds_dataset_mod.mods.loading.shipping import Shippable
 from rlds_dataset_mod.pipeline.opening import load_plugins, pipeline_over
 from rlds_dataset_mod.storage import PathLike
 
-Load = Callable[[Any], Any]
+Load = Callable[[Any], object]
 
 _EPISODES_FOR_A_DRY_RUN = 3
 _FILLED_IN = dict(zip(FLAGS, ("on the first step", "on the last step", "on the last step"), strict=True))
@@ -45,19 +45,19 @@ _FILLED_IN = dict(zip(FLAGS, ("on the first step", "on the last step", "on the l
 
 @dataclass(frozen=True, kw_only=True)
 class WriteRequest:
-    splits: dict[str, Iterable[Any]]
+    splits: dict[str, Iterable[object]]
     name: str
     version: str
     description: str | None
     load: Load | None
-    features: Mapping[str, Any] | None
+    features: Mapping[str, object] | None
     is_stream: bool  # Whether the episodes can be read only once.
 
 
 @dataclass(frozen=True)
 class _Loaded:
     load: Shippable[Load]
-    item: Any
+    item: object
     overrides: Overrides
 
     @property
@@ -89,7 +89,7 @@ def plan_write(
     require_target(target_dir, options)
     plugins, chosen = load_plugins(options), choose_mods(mods)
     iterators: dict[str, Iterator[Fetch]] = {}
-    fetches: dict[str, list[Any]]
+    fetches: dict[str, list[Fetch]]
     identity: Json = {"features": fingerprint(overrides.by_pattern)} if overrides.by_pattern else {}
     if request.load:
         origin = f"load={getattr(request.load, '__name__', 'a function')}"
@@ -166,7 +166,7 @@ def _check_names(request: WriteRequest) -> None:
             )
 
 
-def _check_can_be_sent(load: Shippable[Load], items: dict[str, list[Any]]) -> None:
+def _check_can_be_sent(load: Shippable[Load], items: dict[str, list[object]]) -> None:
     pickle.dumps(load)  # It keeps what it packs.
     try:
         pickle.dumps(items)
@@ -177,7 +177,7 @@ def _check_can_be_sent(load: Shippable[Load], items: dict[str, list[Any]]) -> No
         ) from None
 
 
-def _given(episodes: Iterable[Any], overrides: Overrides, is_stream: bool) -> Iterator[Fetch]:
+def _given(episodes: Iterable[object], overrides: Overrides, is_stream: bool) -> Iterator[Fetch]:
     for episode in episodes:
         if isinstance(episode, str | os.PathLike):
             raise RldsModError(f"{episode} is not an episode. To write episodes from files, pass load=.")

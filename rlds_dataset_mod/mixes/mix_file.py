@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from rlds_dataset_mod.engine.options import Options
+from rlds_dataset_mod.episodes.leaf import Json
 from rlds_dataset_mod.errors import RldsModError, listed, suggestion
 from rlds_dataset_mod.formats.source import VERSION, default_data_dir
 from rlds_dataset_mod.mixes.entry import MergeEntry, MixEntry, collisions
@@ -66,7 +67,7 @@ def read_mix(file: Location, data_dir: PathLike | None, target_dir: Location | N
     return entries
 
 
-def _parse(file: Location) -> dict[str, Any]:
+def _parse(file: Location) -> Json:
     lines = read_text(file).split("\n")
     try:
         return tomllib.loads("\n".join(lines) + "\n")
@@ -82,7 +83,7 @@ def _parse(file: Location) -> dict[str, Any]:
         raise RldsModError(message) from None
 
 
-def _mistakes(table: dict[str, Any], keys: tuple[str, ...], also_known: tuple[str, ...] = ()) -> list[str]:
+def _mistakes(table: Json, keys: tuple[str, ...], also_known: tuple[str, ...] = ()) -> list[str]:
     mistakes = []
     for key, value in table.items():
         try:
@@ -97,7 +98,7 @@ def _mistakes(table: dict[str, Any], keys: tuple[str, ...], also_known: tuple[st
     return mistakes
 
 
-def _merge_mistakes(merges: Any, used: list[Any]) -> list[str]:
+def _merge_mistakes(merges: object, used: list[object]) -> list[str]:
     if not (isinstance(merges, dict) and all(isinstance(table, dict) for table in merges.values())):
         return ["The settings of a merge go under a line [merges.NAME], where NAME is its merge_into."]
     mistakes: list[str] = []
@@ -135,7 +136,7 @@ def _check_mods(value: Any) -> None:
     choose_mods(value)
 
 
-def _check_keep_common(value: Any) -> None:
+def _check_keep_common(value: object) -> None:
     if not isinstance(value, bool):
         raise RldsModError(f"keep_common must be true or false, without quotes, not {value!r}.")
 
@@ -161,7 +162,7 @@ def _as_list(mods: Any) -> list[Any]:
     return mods if isinstance(mods, list) else [mods]
 
 
-def _data_dir(file: Location, top: dict[str, Any], table: dict[str, Any], flag: PathLike | None) -> Location:
+def _data_dir(file: Location, top: Json, table: Json, flag: PathLike | None) -> Location:
     if flag is not None and "data_dir" not in table:
         return locate(flag)
     written = (top | table).get("data_dir")
@@ -171,7 +172,7 @@ def _data_dir(file: Location, top: dict[str, Any], table: dict[str, Any], flag: 
     return locate(str(file.parent / written) if is_relative else written)
 
 
-def _entry(number: int, values: dict[str, Any], data_dir: Location) -> MixEntry:
+def _entry(number: int, values: Json, data_dir: Location) -> MixEntry:
     name, _, config = values["dataset"].partition("/")
     mods = tuple(_as_list(values.get("mods", [])))
     return MixEntry(
@@ -179,7 +180,7 @@ def _entry(number: int, values: dict[str, Any], data_dir: Location) -> MixEntry:
     )
 
 
-def _merge_entry(name: str, members: list[MixEntry], values: dict[str, Any]) -> MergeEntry:
+def _merge_entry(name: str, members: list[MixEntry], values: Json) -> MergeEntry:
     return MergeEntry(
         number=members[0].number,
         name=name,

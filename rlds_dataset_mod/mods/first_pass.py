@@ -47,7 +47,7 @@ class LooksFirst(NumpyMod):
         """A small fact: a number, a text, bytes, or an array that has the same shape for every episode."""
 
     @abstractmethod
-    def decide(self, facts: Mapping[str, Facts]) -> Any:
+    def decide(self, facts: Mapping[str, Facts]) -> object:
         """Runs once, with the facts of each split. It may call `self.warn`."""
 
     @property

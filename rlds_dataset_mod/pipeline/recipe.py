@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
-from rlds_dataset_mod.engine.job import Encode
 from rlds_dataset_mod.engine.plan import Task
 from rlds_dataset_mod.engine.receipt import Receipt, stored_tallies
 from rlds_dataset_mod.episodes.conformity import schema_faults
@@ -18,6 +17,9 @@ from rlds_dataset_mod.mods.contract import DROPPED_EPISODES, Tally
 from rlds_dataset_mod.pipeline.holdout import Holdout
 from rlds_dataset_mod.pipeline.shuffle import ShuffledSplit
 from rlds_dataset_mod.pipeline.split_stream import SplitStream
+
+T = TypeVar("T")
+_Encode = Callable[[Episode], T]
 
 DAMAGE_ADVICE = "\nMend or replace the input and run again, or add --on_error=skip to skip damaged episodes."
 
@@ -41,7 +43,7 @@ class ModRecipe:
         """What the mods make of one episode. Edits to single frames are still pending."""
         return list(self.chain.run(self.open(stored), self.chain.new_tallies()))
 
-    def convert(self, task: Task, receipt: Receipt, encode: Encode) -> Iterator[tuple[str, Any]]:
+    def convert(self, task: Task, receipt: Receipt, encode: _Encode[T]) -> Iterator[tuple[str, T]]:
         receipt.decision = self.decision
         if not self.chain.is_sequential:
             shuffled = self.shuffled.get(task.span.split)
@@ -59,8 +61,8 @@ class ModRecipe:
                 yield from self._one_by_one(task, receipt, encode)
 
     def _one_by_one(
-        self, task: Task, receipt: Receipt, encode: Encode, is_checked: bool = False
-    ) -> Iterator[tuple[str, Any]]:
+        self, task: Task, receipt: Receipt, encode: _Encode[T], is_checked: bool = False
+    ) -> Iterator[tuple[str, T]]:
         totals = self.chain.new_tallies()
         for stored in task.read():
             receipt.note_read(stored)
@@ -79,8 +81,13 @@ class ModRecipe:
         receipt.tallies = stored_tallies(totals)
 
     def _convert_one(
-        self, stored: StoredEpisode, receipt: Receipt, totals: list[Tally], encode: Encode, must_check: bool
-    ) -> list[tuple[str, Any]]:
+        self,
+        stored: StoredEpisode,
+        receipt: Receipt,
+        totals: list[Tally],
+        encode: _Encode[T],
+        must_check: bool,
+    ) -> list[tuple[str, T]]:
         if (stored.shard.split, stored.index) in self.known_damage:
             _checked(self.open(stored))
         # Counted apart, so that an episode that turns out to be damaged leaves no trace in the totals.

@@ -26,8 +26,8 @@ from rlds_dataset_mod.records.framing import Buffer, write_record
 from rlds_dataset_mod.records.parser import kind_named
 from rlds_dataset_mod.records.pending import PendingFile
 
-Datum = Mapping[str, tuple[Any, str]]
-SequenceDatum = Mapping[str, tuple[Iterable[Any], str]]
+Datum = Mapping[str, tuple[object, str]]
+SequenceDatum = Mapping[str, tuple[Iterable[object], str]]
 
 _TEXT_OR_BYTES = (str, bytes, bytearray, memoryview)
 
@@ -90,7 +90,7 @@ def _typed(key: str, pair: tuple[Any, str]) -> tuple[Any, int]:
     return pair[0], kind_named(pair[1], key)
 
 
-def _encode_steps(key: str, steps: Iterable[Any], kind: int) -> list[Buffer]:
+def _encode_steps(key: str, steps: Iterable[object], kind: int) -> list[Buffer]:
     if isinstance(steps, _TEXT_OR_BYTES) or not isinstance(steps, Iterable):
         raise TypeError(f"{key!r} needs a list of steps, not {type(steps).__name__}.")
     return [piece for step in steps for piece in delimited(1, _encode(key, step, kind))]
@@ -116,7 +116,7 @@ def _encode(key: str, value: Any, kind: int) -> list[Buffer]:
         raise TypeError(f"The value of {key!r} does not fit its type: {error}.") from None
 
 
-def _as_bytes(value: Any) -> bytes:
+def _as_bytes(value: object) -> bytes:
     if not isinstance(value, _TEXT_OR_BYTES):
         raise TypeError(f"{type(value).__name__} is not bytes or str")
     return value.encode() if isinstance(value, str) else bytes(value)

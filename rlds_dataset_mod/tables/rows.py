@@ -133,7 +133,7 @@ def _unwrapped(content: Any, is_record: IsRecord) -> Any:
     return _unwrapped(inner, is_record) if is_table else content
 
 
-def _json_values(text: str) -> Iterator[Any]:
+def _json_values(text: str) -> Iterator[object]:
     """One value, or one a line. Numbers stay as they were written."""
     decoder = json.JSONDecoder(object_pairs_hook=_Pairs, parse_int=str, parse_float=str)
     position = 0

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ class Overrides:
     by_pattern: tuple[tuple[str, Json | None], ...] = ()
 
     @classmethod
-    def parse(cls, features: Mapping[str, Any] | None) -> Overrides:
+    def parse(cls, features: Mapping[str, object] | None) -> Overrides:
         if features is not None and not isinstance(features, Mapping):
             raise RldsModError("features must be a dict, such as {'action': 'float32', 'wrist': 'png'}.")
         return cls(tuple((key, _settings(key, given)) for key, given in (features or {}).items()))
@@ -52,11 +51,11 @@ def _matches(pattern: str, path: Path) -> bool:
     return fnmatchcase(f"/{'/'.join(path)}/", f"*/{pattern}/*")
 
 
-def _settings(key: str, given: Any) -> Json | None:
+def _settings(key: str, given: object) -> Json | None:
     if given is None:
         return None
     if isinstance(given, Mapping):
-        settings = dict(given)
+        settings: Json = dict(given)
     elif isinstance(given, tuple | list):
         settings = {"shape": given}
     else:

@@ -30,7 +30,7 @@ def key_of(path: Path) -> str:
     return "/".join(path)
 
 
-def flatten(episode: Any, is_left_out: Callable[[Path], bool]) -> Recording:
+def flatten(episode: object, is_left_out: Callable[[Path], bool]) -> Recording:
     """Copies every value, since the caller may use its buffers again. Raises DataError."""
     if not isinstance(episode, Mapping):
         raise DataError(f"an episode is a dict with the key 'steps', not {_type_of(episode)}")
@@ -87,7 +87,7 @@ def measure(recording: Recording) -> tuple[int, int]:
     return size, hasher.intdigest()
 
 
-def _entries(value: Any, path: Path, is_left_out: Callable[[Path], bool]) -> Iterator[tuple[Path, Any]]:
+def _entries(value: object, path: Path, is_left_out: Callable[[Path], bool]) -> Iterator[tuple[Path, Any]]:
     if not isinstance(value, Mapping):
         yield path, value
         return
@@ -99,7 +99,7 @@ def _entries(value: Any, path: Path, is_left_out: Callable[[Path], bool]) -> Ite
             yield from _entries(value[name], inner, is_left_out)
 
 
-def _columns_of_rows(rows: Iterable[Any], path: Path, is_left_out: Callable[[Path], bool]) -> Recording:
+def _columns_of_rows(rows: Iterable[object], path: Path, is_left_out: Callable[[Path], bool]) -> Recording:
     columns: Recording = {}
     for step, row in enumerate(rows):
         entries = list(_entries(row, path, is_left_out))
@@ -116,21 +116,21 @@ def _columns_of_rows(rows: Iterable[Any], path: Path, is_left_out: Callable[[Pat
     return columns
 
 
-def _list_for(value: Any) -> type[list]:
+def _list_for(value: object) -> type[list]:
     return PythonNumbers if type(value) in (int, float) else list
 
 
-def _is_picture(value: Any) -> bool:
+def _is_picture(value: object) -> bool:
     pillow = sys.modules.get("PIL.Image")
     return pillow is not None and isinstance(value, pillow.Image)
 
 
-def _is_tensor(value: Any) -> bool:
+def _is_tensor(value: object) -> bool:
     """Whether it is one block of values; an object array may hold dicts, or arrays of several shapes."""
     return hasattr(value, "__array__") and str(getattr(value, "dtype", "")) != "object"
 
 
-def _is_single(value: Any) -> bool:
+def _is_single(value: object) -> bool:
     return (
         isinstance(value, str | bytes | bytearray)
         or not isinstance(value, Iterable)
@@ -138,11 +138,11 @@ def _is_single(value: Any) -> bool:
     )
 
 
-def _type_of(value: Any) -> str:
+def _type_of(value: object) -> str:
     return "None" if value is None else f"of type {type(value).__name__}"
 
 
-def _as_array(value: Any, path: Path, step: str = "") -> np.ndarray:
+def _as_array(value: object, path: Path, step: str = "") -> np.ndarray:
     try:
         return _convert(value, path)
     except (TypeError, ValueError) as error:

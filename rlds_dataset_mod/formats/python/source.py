@@ -31,7 +31,7 @@ Fetch = Callable[[], Recording]  # Raises DataError if the episode is of no use.
 class Given:
     """An episode in memory. Workers get it as NumPy values, whatever libraries it came from."""
 
-    def __init__(self, episode: Any, overrides: Overrides, may_change: bool) -> None:
+    def __init__(self, episode: object, overrides: Overrides, may_change: bool) -> None:
         """An episode that `may_change`, as a generator's can once it goes on, is copied at once."""
         self._episode, self._overrides = episode, overrides
         self._result: Recording | DataError | None = None

@@ -9,13 +9,16 @@ from __future__ import annotations
 import json
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rlds_dataset_mod.episodes.leaf import Json, Leaf, Level, Node, Path, Shape, dtype_name, to_dtype
 from rlds_dataset_mod.episodes.schema import Schema
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.storage import Location, locate
 from rlds_dataset_mod.storage.json_files import dump_json, read_json
+
+if TYPE_CHECKING:
+    from tensorflow_datasets.features import FeatureConnector
 
 FEATURES_FILE = "features.json"
 LABELS_SUFFIX = ".labels.txt"
@@ -45,7 +48,7 @@ def schema_files(schema: Schema) -> dict[str, bytes]:
     return {FEATURES_FILE: dump_json(_unparse(schema, schema.nodes[()])), **labels}
 
 
-def schema_from_features(features: Any) -> Schema:
+def schema_from_features(features: FeatureConnector | dict[str, FeatureConnector]) -> Schema:
     import tensorflow_datasets as tfds
 
     with tempfile.TemporaryDirectory() as folder:
@@ -53,7 +56,7 @@ def schema_from_features(features: Any) -> Schema:
         return read_schema(locate(folder))
 
 
-def features_from_schema(schema: Schema) -> Any:
+def features_from_schema(schema: Schema) -> FeatureConnector:
     import tensorflow_datasets as tfds
 
     with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +65,7 @@ def features_from_schema(schema: Schema) -> Any:
         return tfds.features.FeatureConnector.from_config(folder)
 
 
-def _spec_of(features: Any) -> Json:
+def _spec_of(features: FeatureConnector) -> Json:
     with tempfile.TemporaryDirectory() as folder:
         features.save_config(folder)
         return json.loads((locate(folder) / FEATURES_FILE).read_bytes())

@@ -13,10 +13,7 @@ from rlds_dataset_mod.errors import DataError, RldsModError, listed
 from rlds_dataset_mod.images.planes import Planes, Size
 from rlds_dataset_mod.mods.bases import Keys, as_patterns
 from rlds_dataset_mod.mods.builtin.intrinsics import GeometryMod, pixel_map
-from rlds_dataset_mod.mods.builtin.pictures import (
-    PictureMod,
-    observation_path,
-)
+from rlds_dataset_mod.mods.builtin.pictures import PictureMod, observation_path
 
 
 class FlipImgChannels(PictureMod):
