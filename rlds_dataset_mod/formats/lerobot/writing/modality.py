@@ -22,7 +22,7 @@ _VECTORS = {"state": "observation.state", "action": "action"}
 def new_modality(export: Export) -> Json:
     """Nothing tells which numbers are a gripper's, so each vector is one group."""
     vectors = {f.key: {"start": 0, "end": f.shape[0]} for f in export.keys.features if len(f.shape) == 1}
-    annotations = {key.removeprefix(ANNOTATION_PREFIX): {} for key in export.annotations}
+    annotations: Json = {key.removeprefix(ANNOTATION_PREFIX): {} for key in export.annotations}
     return {
         **{name: {name: vectors[key]} if key in vectors else {} for name, key in _VECTORS.items()},
         "video": {f.key.removeprefix(CAMERA_PREFIX): {"original_key": f.key} for f in export.cameras},
@@ -34,7 +34,7 @@ def corrected_modality(file: Location, export: Export, warn: Callable[[str], Non
     """None if the source's file is still right, or cannot be understood."""
     try:
         stored = read_json(file)
-        modality, lost = dict(stored), []
+        modality, lost = dict(stored), list[str]()
         for section in (name for name in (*_VECTORS, "video", "annotation") if stored.get(name)):
             entries = {
                 name: _corrected(section, name, entry, export) for name, entry in stored[section].items()

@@ -52,8 +52,9 @@ def write_parts(files: PartFiles, export: Export) -> Iterator[Callable[[EncodedE
                 tables.add(episode, {key: cameras[key].add(video) for key, video in episode.videos.items()})
 
         yield write
-        for parts in (*cameras.values(), tables):
-            parts.finish()
+        for videos in cameras.values():
+            videos.finish()
+        tables.finish()
 
 
 def has_room(frames: int, size: int, export: Export) -> bool:
@@ -62,6 +63,8 @@ def has_room(frames: int, size: int, export: Export) -> bool:
 
 
 class _TableParts(ExitStack):
+    _facts: TableFacts
+
     def __init__(self, files: PartFiles, export: Export) -> None:
         super().__init__()
         self._files, self._export = files, export

@@ -14,6 +14,7 @@ from typing import IO, NamedTuple
 import av
 
 from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.formats.lerobot.stored_file import OpenFile
 from rlds_dataset_mod.records.framing import ByteSink
 from rlds_dataset_mod.storage.json_files import digest
 from rlds_dataset_mod.storage.temporary import temporary_file
@@ -59,7 +60,7 @@ def delay_of(packets: Iterable[Packet]) -> int:
 
 
 @contextmanager
-def open_stream(file: IO[bytes] | str) -> Iterator[av.VideoStream]:
+def open_stream(file: IO[bytes] | OpenFile | str) -> Iterator[av.VideoStream]:
     with av.open(file, "r", format="mp4") as container:
         yield container.streams.video[0]
 

@@ -104,11 +104,15 @@ def _encode(
             stream.height, stream.width = feature.shape[:2]
             stream.pix_fmt, context = settings.pixel_format, stream.codec_context
             context.gop_size, context.thread_count = settings.keyframe_interval, 1
-            for count, frame in enumerate(frames, 1):
-                if count == 1:
-                    context.color_range, context.colorspace = frame.color_range, frame.colorspace
-                frame.pts, frame.time_base = count - 1, tick
-                _mux(container, stream.encode(frame))
+            try:
+                for count, frame in enumerate(frames, 1):
+                    if count == 1:
+                        context.color_range, context.colorspace = frame.color_range, frame.colorspace
+                    frame.pts, frame.time_base = count - 1, tick
+                    _mux(container, stream.encode(frame))
+            except _ColourChangesAlone:
+                stream.encode(None)  # Or SVT-AV1 prints an error.
+                raise
             _mux(container, stream.encode(None))
     except MemoryError:
         raise
