@@ -53,6 +53,7 @@ def run_or_try(plan: Callable[[Console], Rewrite], options: Options) -> Summary:
 def _modules_for_workers(options: Options) -> list[str]:
     """A guess, which changes only how soon the work begins."""
     modules = ["rlds_dataset_mod.engine.run", "rlds_dataset_mod.jobs.rewrite"]
+    modules += options.writer_modules
     for plugin in options.plugin:
         with suppress(OSError):  # Planning reports it.
             if re.search(rb"import tensorflow\b|def mod_dataset", Path(plugin).expanduser().read_bytes()):

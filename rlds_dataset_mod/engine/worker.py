@@ -27,6 +27,7 @@ WORKER_ENVIRONMENT = {
     # glibc otherwise returns each frame's memory to the system, and faults it in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",  # That thread would rule out forking.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "RAYON_NUM_THREADS": "1",

@@ -71,6 +71,9 @@ class VideoStream(NamedTuple):
     shape: tuple[int, ...]  # Height, width and channels.
     dtype: str
     depth_scale: DepthScale | None = None
+    # What the container states, for packets that do not. The defaults are FFmpeg's "unspecified".
+    colour_matrix: int = 2
+    colour_range: int = 0
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"extradata": self.extradata.hex(), "time_base": str(self.time_base)}
@@ -236,6 +239,7 @@ def _new_decoder(stream: VideoStream, is_strict: bool) -> av.VideoCodecContext:
     # Otherwise the decoder paints over damage.
     decoder.options = {"err_detect": "crccheck+explode"} if is_strict else {}
     decoder.extradata, decoder.thread_count = stream.extradata or None, 1
+    decoder.colorspace, decoder.color_range = stream.colour_matrix, stream.colour_range
     # FFV1's packets do not state their size.
     decoder.height, decoder.width = stream.shape[:2]
     return decoder

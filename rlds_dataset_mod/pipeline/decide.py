@@ -17,7 +17,7 @@ from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.formats.source import Shard
 from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.chain import Chain
-from rlds_dataset_mod.mods.first_pass import KEEP, Facts, FirstPassFilter, LooksFirst
+from rlds_dataset_mod.mods.first_pass import KEEP, Facts, FirstPassFilter, LooksFirst, PassState
 from rlds_dataset_mod.mods.loading.shipping import Shippable
 from rlds_dataset_mod.mods.stages import Stage
 from rlds_dataset_mod.pipeline.first_pass import FirstPass, Seen, joined_values, look_at_task
@@ -28,6 +28,17 @@ from rlds_dataset_mod.pipeline.shuffle import ShuffledSplit
 
 def looks_first(stage: Stage) -> bool:
     return stage.is_fast and isinstance(stage.mod, LooksFirst)
+
+
+def _mod_of(stage: Stage) -> LooksFirst:
+    assert isinstance(stage.mod, LooksFirst)
+    return stage.mod
+
+
+def _state_of(stage: Stage) -> PassState:
+    state = _mod_of(stage)._pass
+    assert state is not None
+    return state
 
 
 def reasons_to_look_first(chain: Chain, options: Options) -> list[str]:
@@ -54,7 +65,8 @@ class Decider:
             f"Looking at every episode first, for {listed(reasons_to_look_first(recipe.chain, options))}."
         )
         for stage in filter(looks_first, recipe.chain.stages):
-            vars(stage.mod._pass).update(is_decided=False, is_looking=False, lets_by=False)
+            state = _state_of(stage)
+            state.is_decided = state.is_looking = state.lets_by = False
         damaged: set[tuple[str, int]] = set()
         for number, stages in enumerate(passes):
             seen = self._look(number, stages, options.val_by if stages is passes[-1] else None)
@@ -94,9 +106,9 @@ class Decider:
 
     def _look(self, number: int, stages: Sequence[Stage], group_key: str | None) -> dict[str, Seen]:
         for stage in stages:
-            stage.mod._pass.is_looking = True
-            stage.mod._pass.lets_by = stage is not stages[-1] or bool(group_key)
-        first_pass = FirstPass(self.recipe, [(stage.name, stage.mod._pass) for stage in stages], group_key)
+            _state_of(stage).is_looking = True
+            _state_of(stage).lets_by = stage is not stages[-1] or bool(group_key)
+        first_pass = FirstPass(self.recipe, [(stage.name, _state_of(stage)) for stage in stages], group_key)
         work = partial(look_at_task, self.pack(first_pass))
         name = f"pass{number}-{self._outcome.hexdigest()[:16]}"
         by_split: dict[str, list[Seen]] = {}
@@ -108,7 +120,7 @@ class Decider:
     def _decide(
         self, stage: Stage, facts: dict[str, Facts], seen: Mapping[str, Seen], kept: dict[str, np.ndarray]
     ) -> None:
-        mod, state = stage.mod, stage.mod._pass
+        mod, state = _mod_of(stage), _state_of(stage)
         # A split that no episode reached gets facts of the others' shape.
         like = joined_values((found.values[:1] for found in facts.values()), stage.name)
         facts = {

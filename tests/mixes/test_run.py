@@ -101,11 +101,11 @@ def test_a_source_that_arrives_during_the_run_is_converted(mix, tmp_path):
     (mix.raw / "arm").rename(tmp_path / "download")
     plugin = tmp_path / "plugin.py"
     plugin.write_text(
-        "import os\n"
+        "import contextlib, os\n"
         "from rlds_dataset_mod.mod_functions import TFDS_MOD_FUNCTIONS, FilterSuccess\n"
         "class FinishDownload(FilterSuccess):\n"
         "    def keep(self, episode):\n"
-        f"        if os.path.exists('{tmp_path}/download'):\n"
+        "        with contextlib.suppress(FileNotFoundError):\n"
         f"            os.rename('{tmp_path}/download', '{mix.raw}/arm')\n"
         "        return super().keep(episode)\n"
         "TFDS_MOD_FUNCTIONS['finish_download'] = FinishDownload\n"

@@ -55,8 +55,12 @@ class Hdf5Source(Source):
     options: FormatOptions
 
     def as_in_earlier_release(self) -> Hdf5Source:
-        """0.2.0 kept attributes only as JSON."""
-        if "attributes_as_features" not in self.settings:
+        """0.2.0 kept attributes only as JSON, and read no layout that flags describe."""
+        if (
+            "attributes_as_features" not in self.settings
+            or self.options.hdf5_keys
+            or self.options.hdf5_episodes
+        ):
             return self
         source = open_recordings(self.folder, self.options, with_attributes=False)
         warning = (

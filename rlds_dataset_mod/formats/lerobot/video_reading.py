@@ -112,6 +112,8 @@ class VideoFile:
             shape=camera.shape,
             dtype=camera.leaf.dtype.name,
             depth_scale=depth_scale,
+            colour_matrix=int(context.colorspace),
+            colour_range=int(context.color_range),
         )
         return CameraClip(described, packets, times.tolist(), self._stored, camera.key, episode_index)
 

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from rlds_dataset_mod import convert_dataset
+from rlds_dataset_mod import convert_dataset, open_dataset
 from rlds_dataset_mod.cli.main import main
 from rlds_dataset_mod.errors import DataError, RldsModError
 from rlds_dataset_mod.images import video
@@ -372,3 +372,20 @@ def test_colours_follow_the_matrix_and_range_that_the_video_states(matrix, is_fu
     stream = video.VideoStream("video", "h264", "h264", b"", Fraction(1, 30), "yuv420p", (32, 32, 3), "uint8")
     pixels = video.VideoFrame(video.Clip(stream, rows, lambda *_: packet), 0).pixels()
     assert np.abs(pixels - colour).max() <= 3
+
+
+def test_colours_follow_tags_that_only_the_container_states(source):
+    with av.open(str(source / VIDEO)) as old:
+        count, size = old.streams.video[0].frames, (old.streams.video[0].height, old.streams.video[0].width)
+        rate = old.streams.video[0].average_rate
+    with av.open(str(source / VIDEO), "w") as container:  # MPEG-4's own packets have no place for them.
+        stream = container.add_stream("mpeg4", rate, height=size[0], width=size[1], pix_fmt="yuv420p")
+        context = stream.codec_context
+        context.colorspace = context.color_primaries = context.color_trc = context.color_range = 1
+        area = size[0] * size[1]
+        planes = np.array([80, 120, 198], np.uint8).repeat([area, area // 4, area // 4]).reshape(-1, size[1])
+        for _ in range(count):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
+        container.mux(stream.encode(None))
+    # By BT.709. The usual matrix would give (186, 21, 58).
+    assert np.abs(open_dataset(source)["train"][0][CAMERA][0] - np.array([200, 39, 58])).max() <= 3
