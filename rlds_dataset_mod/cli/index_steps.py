@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import dataclasses
 
-from rlds_dataset_mod.cli.flags import add_dataset, dataset_of, options_of
+from rlds_dataset_mod.cli.flags import SOURCE_FLAGS, add_dataset, dataset_of, options_of
 from rlds_dataset_mod.console import Console, counted, format_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_dataset(parser, ["data_dir", "mods", "splits", "n_workers", "on_error", "quiet"])
+    add_dataset(parser, [*SOURCE_FLAGS, "mods", "splits", "n_workers", "on_error", "quiet"])
     parser.add_argument(
         "--cache_dir", help="Where indexes are kept. Default: $RLDS_MOD_CACHE, or the user's cache folder."
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +50,7 @@ class RLDSDataset(ShardedDataset):
     An item is an episode, or with `window` that many consecutive steps. With `history` or `horizon` it is
     one step, with that many observations up to it and that many actions from it on. Windows and steps are
     taken every `stride` steps. Only `keys` are decoded; they name features as they are after `mods`.
-    The other parameters are TFRecordDataset's.
+    The last five parameters are `open_dataset`'s, and the others are TFRecordDataset's.
     """
 
     CURE_FOR_UNEVEN_RANKS = "Pass equal_counts=True, or use StepDataset with a DistributedSampler."
@@ -74,12 +74,25 @@ class RLDSDataset(ShardedDataset):
         rank: int | None = None,
         world_size: int | None = None,
         equal_counts: bool = False,
+        instruction: str | None = None,
+        bgr_jpeg: bool = False,
+        hdf5_episodes: str | None = None,
+        hdf5_keys: str | Sequence[str] = (),
+        match_frames: str | None = None,
     ) -> None:
         super().__init__(shuffle_queue_size, transform, seed, rank, world_size, equal_counts)
         check_step_counts(window=window, history=history, horizon=horizon, stride=stride)
         if window and (history or horizon):
             raise ValueError("Give window, or history and horizon, but not both.")
-        pipeline = open_pipeline(path, mods=mods, options=Options(splits=[split]))
+        options = Options(
+            splits=[split],
+            instruction=instruction,
+            bgr_jpeg=bgr_jpeg,
+            hdf5_episodes=hdf5_episodes,
+            hdf5_keys=hdf5_keys,
+            match_frames=match_frames,
+        )
+        pipeline = open_pipeline(path, mods=mods, options=options)
         _refuse_mods_that_cannot_stream(pipeline)
         self._name = f"{split} of {pipeline.source.folder}"
         self._runs, self._episodes = _runs_in(pipeline.selection), pipeline.selection.episodes

@@ -32,6 +32,7 @@ class StepDataset(Dataset):
 
     The samples are those of RLDSDataset. Only their own frames are read, through an index that is built on
     first use by `n_workers` processes, and kept in `cache_dir`. `seed` and the epoch rule `augment`.
+    The last five parameters are `open_dataset`'s.
     """
 
     def __init__(
@@ -51,9 +52,23 @@ class StepDataset(Dataset):
         seed: int = 0,
         cache_dir: PathLike | None = None,
         n_workers: int | None = None,
+        instruction: str | None = None,
+        bgr_jpeg: bool = False,
+        hdf5_episodes: str | None = None,
+        hdf5_keys: str | Sequence[str] = (),
+        match_frames: str | None = None,
     ) -> None:
         check_step_counts(history=history, horizon=horizon, stride=stride)
-        pipeline = open_pipeline(path, mods=mods, options=Options(splits=[split], n_workers=n_workers))
+        options = Options(
+            splits=[split],
+            n_workers=n_workers,
+            instruction=instruction,
+            bgr_jpeg=bgr_jpeg,
+            hdf5_episodes=hdf5_episodes,
+            hdf5_keys=hdf5_keys,
+            match_frames=match_frames,
+        )
+        pipeline = open_pipeline(path, mods=mods, options=options)
         pipeline.require_steps()
         schema, console = pipeline.schema, Console()
         leaves = chosen_leaves(schema, keys)

@@ -66,6 +66,9 @@ def open_index(
 def index_location(pipeline: Pipeline, cache_dir: PathLike | None = None) -> Location:
     """The name leaves out the source's contents, so that the index of a changed source replaces the old."""
     request = {key: value for key, value in pipeline.identity.items() if key != "source"}
+    # Two ways of reading the same files may be in use at once.
+    flags = {name: getattr(pipeline.options, name) for name in pipeline.source.READ_FLAGS}
+    request |= {name: value for name, value in sorted(flags.items()) if value}
     name = re.sub(r"\W", "_", pipeline.source.name.name)[:50]
     return (
         cache_folder(cache_dir)

@@ -23,7 +23,7 @@ from rlds_dataset_mod.formats.places import ColumnPlace, checksum
 from rlds_dataset_mod.formats.source import Shard
 from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.training.edits import ChainEdits
-from rlds_dataset_mod.training.index_file import IndexFile, unpack_block
+from rlds_dataset_mod.training.index_file import IndexFile
 
 
 class StepIndex:
@@ -54,18 +54,17 @@ class StepIndex:
 
     def episode(self, number: int) -> Episode:
         """Reads nothing from the source until a frame is asked for."""
-        block, split = self._file.block(number), self._split_of(number)
-        content = unpack_block(block.data)
+        content, split = self._file.content(number), self._split_of(number)
         sources = [partial(self._reader, split, source) for source in content["sources"]]
         loaders = {
             key: partial(self._column, self.schema.leaves[key], column, sources)
             for key, column in content["columns"].items()
         }
-        return Episode(self.schema, LazyColumns(loaders), split, block.source_index)
+        return Episode(self.schema, LazyColumns(loaders), split, int(self.source_indexes[number]))
 
     def blank_steps(self, leaf: Leaf, number: int) -> np.ndarray:
         """Which frames of an episode are stored as no bytes at all, which some datasets use as padding."""
-        content = unpack_block(self._file.block(number).data)
+        content = self._file.content(number)
         frames, is_blank = content["columns"][leaf.key].get("frames"), np.zeros(self.lengths[number], bool)
         for position, source in enumerate(content["sources"] if frames is not None else ()):
             own = frames[:, 0] == position

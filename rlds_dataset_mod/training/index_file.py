@@ -12,6 +12,7 @@ import json
 import mmap
 import os
 import struct
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -36,6 +37,10 @@ EPISODE_ROW = np.dtype(
 _JSON_LENGTH = struct.Struct("<Q")
 _ALIGNMENT = 16
 _ARRAY = "$array"
+# Unpacked blocks, of some kilobytes each, for all of a process's files together. Episodes are read at
+# random, so the first are as good to keep as the latest.
+_CONTENTS_KEPT = 2048
+_open_files: weakref.WeakSet[IndexFile] = weakref.WeakSet()
 
 
 class DamagedIndex(RldsModError):
@@ -63,6 +68,16 @@ class IndexFile:
         self.summary = unpack_block(self._checked(self._data[offset : -TRAILER.size], checksum))
         self.episodes: np.ndarray = self.summary["episodes"]
         self._is_checked = bytearray(len(self.episodes))
+        self._contents: dict[int, Json] = {}
+        _open_files.add(self)
+
+    def content(self, number: int) -> Json:
+        """An episode's block, unpacked. It may be shared, so it must not be changed."""
+        if (content := self._contents.get(number)) is None:
+            content = unpack_block(self.block(number).data)
+            if len(self._contents) < _CONTENTS_KEPT // len(_open_files):
+                self._contents[number] = content
+        return content
 
     def block(self, number: int) -> EpisodeBlock:
         offset, size, checksum, steps, source_index = self.episodes[number].item()

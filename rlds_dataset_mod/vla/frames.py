@@ -1,4 +1,4 @@
-"""Turns a stored frame into the one in a sample: resized, and in training.pixelsed as dlimp would."""
+"""Turns a stored frame into the one in a sample: resized, and in training augmented as dlimp would."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -82,8 +83,8 @@ class Samples:
 
     def draw(self, number: int, seed: int) -> Nested | None:
         """None if the sample is filtered out."""
-        draws = np.random.default_rng(seed).random((len(self._cameras) + 1, DRAWS_PER_CAMERA)).tolist()
-        for_goal, for_subsampling, *_ = draws.pop()
+        rng = random.Random(seed)  # NumPy's take many times longer to seed.
+        for_goal, for_subsampling = rng.random(), rng.random()
         if self._subsample_length and for_subsampling * self._counts[self._place(number)] >= (
             self._subsample_length
         ):
@@ -91,6 +92,7 @@ class Samples:
         chunk = self.chunk(number, for_goal)
         if not self.keeps(chunk):
             return None
+        draws = [[rng.random() for _ in range(DRAWS_PER_CAMERA)] for _ in self._cameras]
         return self.sample(chunk, list(map(Camera.augmentation, self._cameras, draws)))
 
     def steps(self) -> np.ndarray:

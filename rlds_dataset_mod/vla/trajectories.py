@@ -20,14 +20,7 @@ from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.storage.json_files import digest
 from rlds_dataset_mod.training.building import open_index
 from rlds_dataset_mod.training.cache import sole_builder
-from rlds_dataset_mod.training.index_file import (
-    DamagedIndex,
-    EpisodeBlock,
-    IndexFile,
-    pack_block,
-    unpack_block,
-    writing,
-)
+from rlds_dataset_mod.training.index_file import DamagedIndex, EpisodeBlock, IndexFile, pack_block, writing
 from rlds_dataset_mod.vla.settings import DatasetSettings, Nested
 from rlds_dataset_mod.vla.standardizing import Standardizer, Trajectory
 from rlds_dataset_mod.vla.statistics import describe
@@ -71,7 +64,7 @@ class Trajectories:
 
     def __getitem__(self, number: int) -> Trajectory:
         if not self.varies:
-            content = unpack_block(self._file.block(number).data)
+            content = self._file.content(number)
             return Trajectory(**content | {"instructions": list(map(bytes, content["instructions"]))})
         trajectory = self._standardized(number)
         if len(trajectory.action) != self.lengths[number]:

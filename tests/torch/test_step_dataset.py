@@ -211,6 +211,28 @@ def test_hdf5_recordings(tmp_path, capsys):
         dataset[6]
 
 
+def test_each_way_of_reading_hdf5_files_has_its_own_index(tmp_path, capsys):
+    h5py = pytest.importorskip("h5py")
+    path, colours = tmp_path / "own.h5", np.uint8([[250, 0, 60 * step] for step in range(4)])
+    frames = np.tile(colours[:, None, None], (1, 64, 64, 1))
+    with h5py.File(path, "w") as file:
+        file["take_0/joints"] = np.arange(8.0).reshape(4, 2)
+        camera = file.create_dataset("take_0/camera", (4,), h5py.vlen_dtype(np.uint8))
+        for step, frame in enumerate(frames):
+            camera[step] = np.frombuffer(support.tf.io.encode_jpeg(frame).numpy(), np.uint8)
+    layout = {"hdf5_episodes": "take_*", "hdf5_keys": "action=joints[1:],observation/image=camera"}
+    other = layout | {"bgr_jpeg": True, "instruction": "wave"}
+    assert main(["index-steps", str(path), *(f"--{k}={v}" for k, v in other.items()), "--n_workers=1"]) == 0
+    plain, swapped = steps_of(path, **layout), steps_of(path, **other)
+    assert capsys.readouterr().out.count("Building") == 2
+    for dataset, colour in ((plain, colours[1]), (swapped, colours[1, ::-1])):
+        step = pickle.loads(pickle.dumps(dataset))[1]["steps"]
+        assert step["action"].tolist() == [4, 5]
+        np.testing.assert_allclose(step["observation"]["image"][0, 0], colour * 1.0, atol=3)
+    assert swapped[0]["steps"]["language_instruction"] == b"wave"
+    assert_equals_stream(path, mods="flip_images", history=2, **other)
+
+
 def test_a_frame_that_cannot_be_read_alone_comes_with_its_episode(robot_copy, capsys):
     writing = pytest.importorskip("array_record.python.array_record_module")
     expected = list(RLDSDataset(robot_copy, "val", history=2))

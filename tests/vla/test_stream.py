@@ -208,7 +208,7 @@ def keeping(keep):
             {},
             "StringLength on task/image_",
         ),
-        (keeping(lambda x: False), {}, "its filters rejected 1,001 in a row"),
+        (keeping(lambda x: False), {}, "its filters rejected 51 in a row"),
         ({"filter_functions": []}, {}, "filter_functions in the settings of arm"),
         ({"action_normalization_mask": [True]}, {}, "action_normalization_mask must have 4 values"),
         ({}, {"ignore_errors": True}, "ignore_errors in the arguments"),
