@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 
+from rlds_dataset_mod.version import __version__
+
 ABSENT = "-"
 
 
@@ -30,9 +32,8 @@ def ratio(numerator: float | None, denominator: float | None) -> str:
 
 def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = ", ".join(
-        f"{name} {metadata.version(name)}" for name in ("rlds_dataset_mod", "tensorflow-datasets")
-    )
+    # The package itself may be run from a checkout, and so have no metadata.
+    versions = f"rlds_dataset_mod {__version__}, TFDS {metadata.version('tensorflow-datasets')}"
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}; "
         f"Python {platform.python_version()}, {versions}"
