@@ -12,6 +12,7 @@ import numpy as np
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.pictures import as_picture, looks_like_picture, must_be_exact
 from rlds_dataset_mod.errors import RldsModError, listed
+from rlds_dataset_mod.images.resample import Method
 from rlds_dataset_mod.training.pixels import Colour, Crop, Size, adjust_colour, crop_and_resize
 from rlds_dataset_mod.training.samples import Item
 
@@ -79,9 +80,9 @@ class Augmentation:
         self, crop: Crop | None, colour: Colour | None, may_blend: bool, frame: np.ndarray
     ) -> np.ndarray:
         height, width = frame.shape[:2] if self.size is None else np.broadcast_to(self.size, 2).tolist()
-        method = "lanczos3" if may_blend else "nearest"
+        method: Method = "lanczos3" if may_blend else "nearest"
         pixels = crop_and_resize(np.atleast_3d(frame), (height, width), crop, method)
-        pixels = adjust_colour(pixels, colour) if colour else np.require(pixels, requirements="CW")
+        pixels = adjust_colour(pixels, colour) if colour else np.require(pixels, requirements=["C", "W"])
         return pixels.reshape(height, width, *frame.shape[2:])
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from rlds_dataset_mod.engine.job import PackedRecipe
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.episode import Episode
@@ -21,6 +20,8 @@ from rlds_dataset_mod.episodes.store import LazyColumns
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError, listed
 from rlds_dataset_mod.formats.places import ColumnPlace, checksum
 from rlds_dataset_mod.formats.source import Shard
+from rlds_dataset_mod.mods.loading.shipping import Shippable
+from rlds_dataset_mod.pipeline.recipe import ModRecipe
 from rlds_dataset_mod.storage import Location
 from rlds_dataset_mod.training.edits import ChainEdits
 from rlds_dataset_mod.training.index_file import IndexFile
@@ -33,7 +34,9 @@ class StepIndex:
     source's splits, and `splits` the episodes' numbers by split.
     """
 
-    def __init__(self, file: IndexFile, shards: Mapping[str, Sequence[Shard]], recipe: PackedRecipe) -> None:
+    def __init__(
+        self, file: IndexFile, shards: Mapping[str, Sequence[Shard]], recipe: Shippable[ModRecipe]
+    ) -> None:
         self._file, self._shards, self._recipe = file, shards, recipe
         chain = recipe.open().chain
         self._source_schema, self.schema, self._edits = chain.input, chain.output, ChainEdits(chain)
@@ -175,7 +178,7 @@ def _restored(stored: np.ndarray | Json) -> np.ndarray:
 
 
 def _reopened(
-    location: Location, stamp: str, shards: Mapping[str, Sequence[Shard]], recipe: PackedRecipe
+    location: Location, stamp: str, shards: Mapping[str, Sequence[Shard]], recipe: Shippable[ModRecipe]
 ) -> StepIndex:
     if not location.stat() or (file := IndexFile(location)).summary["stamp"] != stamp:
         raise RldsModError(f"The step index {location} was removed or replaced while it was in use.")

@@ -65,7 +65,7 @@ class Camera:
             raise RldsModError(f"{self.name} must be a colour picture, but is {cell.leaf.describe()}.")
         pixels = crop_and_resize(pixels, self._size or pixels.shape[:2], augmentation.crop)
         pixels = adjust_colour(pixels, augmentation.colour) if augmentation.colour else pixels
-        return np.require(pixels, requirements="CW")
+        return np.require(pixels, requirements=["C", "W"])
 
     def _depth(self, cell: Cell) -> np.ndarray:
         depth, is_image = cell.value(), cell.leaf.kind == "image"

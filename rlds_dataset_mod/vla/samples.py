@@ -178,8 +178,7 @@ class Samples:
 
     def _actions(self, chunk: Chunk) -> np.ndarray:
         stored, steps = chunk.trajectory.action, chunk.step + self._action_window
-        stops_at_goal = self._variant.pads_future_actions and chunk.goal is not None
-        last = chunk.goal if stops_at_goal else len(stored) - 1
+        last = chunk.goal if self._variant.pads_future_actions and chunk.goal is not None else len(stored) - 1
         actions = self._scalings["action"](stored[np.minimum(np.maximum(steps, 0), last)])
         if steps[-1] > last:
             is_relative = True if self._is_absolute is None else ~self._is_absolute

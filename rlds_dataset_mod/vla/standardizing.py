@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,6 +16,8 @@ from rlds_dataset_mod.mods.blame import blame
 from rlds_dataset_mod.mods.loading.fingerprint import identify
 from rlds_dataset_mod.vla.dataflow import Dataflow, Flow, merged, with_fixed_arguments
 from rlds_dataset_mod.vla.settings import DatasetSettings, Nested
+
+T = TypeVar("T")
 
 BLANK = -1
 
@@ -38,6 +40,9 @@ class Trajectory(NamedTuple):
 
 class Standardizer:
     """The function is traced once, as tf.data would trace it. Its graph shows what it reads."""
+
+    _function: tf.types.experimental.ConcreteFunction
+    _flows: dict[str, Flow]
 
     def __init__(self, settings: DatasetSettings, schema: Schema) -> None:
         self._settings, self._culprit = settings, f"the standardize_fn of {settings.name}"
@@ -179,10 +184,10 @@ class Standardizer:
         )
 
 
-def with_autograph(function: Callable[[Nested], Nested], argument: Nested) -> Nested:
+def with_autograph(function: Callable[[Nested], T], argument: Nested) -> T:
     """Calls `function` inside a trace, where a Python `if` or `for` on tensors works as under tf.data."""
 
-    def call(given: Nested) -> Nested:
+    def call(given: Nested) -> T:
         return function(tf.nest.map_structure(tf.identity, given))  # A copy, which it may change.
 
     return tf.function(call)(argument)

@@ -65,7 +65,7 @@ class Trajectories:
     def __getitem__(self, number: int) -> Trajectory:
         if not self.varies:
             content = self._file.content(number)
-            return Trajectory(**content | {"instructions": list(map(bytes, content["instructions"]))})
+            return Trajectory(**content)._replace(instructions=list(map(bytes, content["instructions"])))
         trajectory = self._standardized(number)
         if len(trajectory.action) != self.lengths[number]:
             raise RldsModError(
