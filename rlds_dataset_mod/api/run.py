@@ -13,6 +13,7 @@ from rlds_dataset_mod.console import Console, warnings_sent_to
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.engine.summary import Summary
 from rlds_dataset_mod.engine.workers import workers_started_early
+from rlds_dataset_mod.formats.slow_imports import writer_modules
 
 if TYPE_CHECKING:
     from rlds_dataset_mod.jobs.rewrite import Rewrite
@@ -53,7 +54,7 @@ def run_or_try(plan: Callable[[Console], Rewrite], options: Options) -> Summary:
 def _modules_for_workers(options: Options) -> list[str]:
     """A guess, which changes only how soon the work begins."""
     modules = ["rlds_dataset_mod.engine.run", "rlds_dataset_mod.jobs.rewrite"]
-    modules += options.writer_modules
+    modules += writer_modules(options)
     for plugin in options.plugin:
         with suppress(OSError):  # Planning reports it.
             if re.search(rb"import tensorflow\b|def mod_dataset", Path(plugin).expanduser().read_bytes()):

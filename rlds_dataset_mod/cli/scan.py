@@ -67,9 +67,12 @@ def roles_of(arguments: argparse.Namespace, pipeline: Pipeline) -> Roles:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from rlds_dataset_mod.engine.workers import workers_started_early
+    from rlds_dataset_mod.engine.workers import allow_forking, workers_started_early
+    from rlds_dataset_mod.formats.slow_imports import reader_modules
 
-    with workers_started_early(options_of(arguments), "rlds_dataset_mod.reports.scan.run"):
+    allow_forking()
+    modules = ["rlds_dataset_mod.reports.scan.run", *reader_modules(dataset_of(arguments))]
+    with workers_started_early(options_of(arguments), *modules):
         from rlds_dataset_mod.reports.scan.compare import compare_facts
         from rlds_dataset_mod.reports.scan.measure import EpisodeMeasurer
         from rlds_dataset_mod.reports.scan.run import in_dataset_order, number_copies, scan_batches

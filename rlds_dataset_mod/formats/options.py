@@ -28,13 +28,6 @@ class FormatOptions:
     )
     video: str | None = flag(None, VIDEO_CHOICES, "How LeRobot stores cameras. Default: h264.")
 
-    @property
-    def writer_modules(self) -> list[str]:
-        """Slow imports that the sink will probably need, for workers to begin with."""
-        # Arrow imports the last two at its first conversion.
-        lerobot = ["rlds_dataset_mod.formats.lerobot.writing.sink", "pyarrow.compute", "numpy.ma"]
-        return [] if self.to == RLDS else lerobot
-
     def __post_init__(self) -> None:
         check_flags(self)
         if self.video and self.to == RLDS:
