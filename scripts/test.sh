@@ -122,7 +122,7 @@ check_older_versions() {
     (cd "$pinned" && bin/rlds-mod demo --data_dir="$scratch/demo" &&
         ls lib/*/site-packages/rlds_dataset_mod/mixes/{octo,openvla}.toml) >/dev/null
     # shellcheck disable=SC2046  # One word for each file.
-    run_pytest "$pinned" -m compat $(grep -rl 'mark\.compat' tests --include='test_*.py')
+    run_pytest "$pinned" --numprocesses=2 --dist=loadfile -m compat $(grep -rl 'mark\.compat' tests --include='test_*.py')
     PYTHONPATH=$scratch/oldest-tfds run_pytest "$pinned" tests/formats/tfds/test_finding.py tests/jobs/test_modify.py
     install_lowest "$python"
     PYTHONPATH=$PWD run_pytest "$lowest" tests/test_lowest_versions.py

@@ -13,6 +13,7 @@ import gc
 import itertools
 import shutil
 import signal
+import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -115,3 +116,10 @@ def _restore_registry():
     yield
     TFDS_MOD_FUNCTIONS.clear()
     TFDS_MOD_FUNCTIONS.update(before)
+
+
+@pytest.fixture(autouse=True)
+def _ordinary_priority():
+    """Fixtures encode with SVT-AV1, which under root leaves its caller at real-time priority."""
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))

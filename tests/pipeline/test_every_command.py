@@ -3,6 +3,8 @@
 import dataclasses
 import inspect
 import json
+import os
+import sys
 
 import pytest
 from PIL import Image
@@ -78,3 +80,10 @@ def test_a_mix_writes_lerobot(robot, tmp_path):
     assert main(words) == main(words) == 0
     info = json.loads((tmp_path / "robot" / "meta" / "info.json").read_text())
     assert (info["fps"], info["total_episodes"]) == (5, 10)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these calls")
+def test_encoding_av1_leaves_the_callers_priority_alone(robot, modify):
+    before = os.sched_getscheduler(0)
+    modify(robot, None, to="lerobot", video="av1", fps=5, max_episodes=1)
+    assert os.sched_getscheduler(0) == before

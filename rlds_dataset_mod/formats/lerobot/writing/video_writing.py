@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -92,6 +93,21 @@ def _encoder(settings: VideoSettings, bit_rate: int) -> tuple[str, dict[str, str
     return "libx264", {"preset": settings.preset or "medium", "x264-params": f"{quality}:{_X264_JOINABLE}"}
 
 
+@contextmanager
+def _scheduling_restored() -> Iterator[None]:
+    """Under root, SVT-AV1 gives its caller real-time priority for good, which starves other processes."""
+    if sys.platform != "linux":
+        yield
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        if os.sched_getscheduler(0) != policy:
+            os.sched_setscheduler(0, policy, priority)
+
+
+@_scheduling_restored()
 def _encode(
     frames: Iterator[av.VideoFrame], feature: DeclaredFeature, settings: VideoSettings, rate: Fraction
 ) -> Video:
