@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +44,14 @@ def cache_bytecode(work_dir: Path) -> None:
     """For every later command. Without cached bytecode, importing TensorFlow takes several times as long."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PYTHONPYCACHEPREFIX"] = str(work_dir / "bytecode")
+
+
+def settle_disk(sources: Iterable[Path]) -> None:
+    """Then a run finds its source in memory, and does not pay for writes that the last left pending."""
+    for source in sources:
+        with source.open("rb") as stream, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(stream, nowhere)
+    os.sync()
 
 
 def measure(command: Command, log: Path, timeout: float) -> Measurement:

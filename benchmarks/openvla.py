@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.markdown import machine, megabytes, ratio, seconds, table
-from benchmarks.measure import Command, RunFailed, cache_bytecode, measure
+from benchmarks.measure import Command, RunFailed, cache_bytecode, measure, settle_disk
 from benchmarks.openvla_checkouts import HOW, checkouts, import_loader, stock_arguments, stock_augmentation
 
 _NAME, _VERSION = "libero_spatial_no_noops", "1.0.0"
@@ -111,6 +111,7 @@ def _run(work_dir: Path, contender: str, data_dir: Path, buffer: int, duration: 
     result = log.with_suffix(".json")
     call = f"_load({contender!r}, Path({str(data_dir)!r}), {buffer}, {duration}, Path({str(result)!r}))"
     code = f"from benchmarks.openvla import Path, _load; {call}"
+    settle_disk(data_dir.rglob("*.tfrecord-*"))
     run = measure(Command([sys.executable, "-c", code], _REPOSITORY), log, _TIMEOUT_SECONDS)
     return {**json.loads(result.read_text()), "memory": run.peak_bytes}
 

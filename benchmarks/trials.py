@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import shutil
 import statistics
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.contenders import PLUGINS, Converter
 from benchmarks.floor import floor_seconds
-from benchmarks.measure import Measurement, RunFailed, measure
+from benchmarks.measure import Measurement, RunFailed, measure, settle_disk
 from benchmarks.sources import data_dir_of, shards_in
 from benchmarks.workloads import MIRROR, RESIZE, START_UP, Workload
 
@@ -96,11 +95,7 @@ class Bench:
         data_dir, target_dir = data_dir_of(trial.workload.data, self.work_dir), self.scratch / trial.name
         shutil.rmtree(target_dir, ignore_errors=True)
         trial.source_bytes = sum(shard.stat().st_size for shard in shards_in(data_dir))
-        # Every run finds the source in memory, and none pays for the writes that the last left pending.
-        for shard in shards_in(data_dir):
-            with shard.open("rb") as source, open(os.devnull, "wb") as nowhere:
-                shutil.copyfileobj(source, nowhere)
-        os.sync()
+        settle_disk(shards_in(data_dir))
         if trial.converter is None:
             return Measurement(
                 floor_seconds(trial.workload, shards_in(data_dir), target_dir, trial.workers), None

@@ -42,7 +42,7 @@ install_beside_pins() {
     install_into "$pinned" -r tests/requirements/openvla.txt
     "${pip[@]}" uninstall --yes rlds_dataset_mod 2>/dev/null
     "$pinned/bin/pip" freeze | sort >"$pinned/before.txt"
-    "${pip[@]}" install --no-compile "$scratch"/*.whl
+    "${pip[@]}" install --no-compile "$(echo "$scratch"/*.whl)[augment]"
     if "$pinned/bin/pip" freeze | sort | comm -23 "$pinned/before.txt" - | grep .; then
         echo "Installing changed the versions above." >&2
         return 1
@@ -54,7 +54,7 @@ install_beside_pins() {
 install_lowest() {
     "$newest/bin/uv" --quiet venv --clear --python "$1" "$lowest"
     install_into "$lowest" --resolution lowest-direct -r pyproject.toml \
-        --extra gcs --extra s3 --extra hf --extra hdf5 --extra lerobot --extra lmdb \
+        --extra gcs --extra s3 --extra hf --extra hdf5 --extra lerobot --extra lmdb --extra augment \
         pytest==9.2.0 pytest-timeout==2.4.0
 }
 

@@ -14,6 +14,7 @@ from rlds_dataset_mod.cli.main import main
 from rlds_dataset_mod.images.plain_png import plain_png_pixels
 from rlds_dataset_mod.records import tfrecord_loader
 from rlds_dataset_mod.storage import locate, stores
+from rlds_dataset_mod.training.colour import Colour, adjust_colour
 from tests.storage.hub_server import open_hub
 
 
@@ -61,6 +62,11 @@ def test_the_png_decoder_for_threads_agrees_with_pillow():
     pixels, file = np.random.default_rng(0).integers(256, size=(150, 201, 3), dtype=np.uint8), io.BytesIO()
     Image.fromarray(pixels).save(file, "png")
     np.testing.assert_equal(plain_png_pixels(file.getvalue(), pixels.shape, 8), pixels)
+
+
+def test_a_third_of_a_turn_of_hue_moves_each_channel_to_the_next():
+    pixels = np.random.default_rng(0).integers(256, size=(9, 31, 3), dtype=np.uint8)
+    np.testing.assert_equal(adjust_colour(pixels, Colour(hue=1 / 3)), np.roll(pixels, 1, axis=2))
 
 
 def test_tfds_opens_the_result(small):

@@ -13,7 +13,6 @@ from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.images.video import VideoFrame
-from rlds_dataset_mod.storage import Location
 
 if TYPE_CHECKING:
     from rlds_dataset_mod.formats.source import Shard, StoredEpisode
@@ -55,10 +54,3 @@ def checksum(cell: Cell) -> int:
     if isinstance(stored, np.ndarray):
         return xxhash.xxh3_64_intdigest(np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data)
     return xxhash.xxh3_64_intdigest(stored.fingerprint() if isinstance(stored, VideoFrame) else stored)
-
-
-def read_range(file: Location, file_size: int, offset: int, size: int) -> bytes:
-    """Leaves no file open, since random reads soon reach more files than a process may hold."""
-    with file.open(file_size) as stream:
-        stream.seek(offset)
-        return stream.read(size)

@@ -109,6 +109,14 @@ class LocalLocation(Location):
     def open(self, size: int, read_ahead_to: int = 0) -> BinaryIO:
         return open(self.url, "rb")
 
+    def read_range(self, file_size: int, offset: int, size: int) -> bytes:
+        # Three system calls, where a file object makes eight, each of which lets go of the GIL.
+        descriptor = os.open(self.url, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, offset)
+        finally:
+            os.close(descriptor)
+
     @contextmanager
     def create(self, durable_from: int = 0) -> Iterator[ByteSink]:
         try:

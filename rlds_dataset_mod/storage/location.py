@@ -78,6 +78,12 @@ class Location(ABC):
         Remote storage fetches in the background up to offset `read_ahead_to`, and past it only what is read.
         """
 
+    def read_range(self, file_size: int, offset: int, size: int) -> bytes:
+        """Leaves no file open, since random reads soon reach more files than a process may hold."""
+        with self.open(file_size) as stream:
+            stream.seek(offset)
+            return stream.read(size)
+
     @abstractmethod
     def create(self, durable_from: int = 0) -> AbstractContextManager[ByteSink]:
         """A new file in an existing folder, durable once the block ends and gone if the block fails.

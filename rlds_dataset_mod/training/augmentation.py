@@ -13,7 +13,8 @@ from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.episodes.pictures import as_picture, looks_like_picture, must_be_exact
 from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.images.resample import Method
-from rlds_dataset_mod.training.pixels import Colour, Crop, Size, adjust_colour, crop_and_resize
+from rlds_dataset_mod.training.colour import Colour, adjust_colour, compiled_loop
+from rlds_dataset_mod.training.crops import Crop, Size, crop_and_resize
 from rlds_dataset_mod.training.samples import Item
 
 
@@ -48,6 +49,8 @@ class Augmentation:
         cameras = (leaf for leaf in pictures if not must_be_exact(leaf))
         if self._changes_colour and (others := [leaf.key for leaf in cameras if leaf.dtype != np.uint8]):
             raise RldsModError(f"Only uint8 pictures can change colour, which {listed(others)} is not.")
+        if self._changes_colour:
+            compiled_loop()
         return pictures
 
     def apply(self, sample: Item, pictures: Sequence[Leaf], rng: np.random.Generator) -> None:

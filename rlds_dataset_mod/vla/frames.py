@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.errors import RldsModError, listed
-from rlds_dataset_mod.training.pixels import Colour, Crop, adjust_colour, crop_and_resize
+from rlds_dataset_mod.training.colour import Colour, adjust_colour, compiled_loop
+from rlds_dataset_mod.training.crops import Crop, crop_and_resize
 from rlds_dataset_mod.vla.settings import FrameSettings, refuse_others, unsupported
 
 # In the order in which they are applied, each with the names of its arguments.
@@ -38,6 +39,8 @@ class Camera:
         self._is_depth = name.startswith("depth_")
         given = settings.augmentation_of(name) if train else None
         self._arguments = {} if given is None else _parse_augmentation(given)
+        if self._arguments.keys() - {"random_resized_crop"}:
+            compiled_loop()
 
     def augmentation(self, draws: list[float]) -> Augmentation:
         """`draws` has a random number from 0 to 1 for each operation."""

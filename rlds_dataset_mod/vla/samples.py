@@ -118,7 +118,7 @@ class Samples:
         return self._filter is None or self._filter(self._without_frames(chunk))
 
     def sample(self, chunk: Chunk, augmentations: list[Augmentation] | None = None) -> Nested:
-        """One augmentation serves all of a camera's frames. Those of the goal are read on first use."""
+        """One augmentation serves all of a camera's frames. They are read on first use."""
         read = self._trajectories.frame_reader(chunk.episode)
 
         def render(place: int, number: int) -> np.ndarray:
@@ -131,8 +131,12 @@ class Samples:
             frames = {number: render(place, number) for number in set(numbers)}
             return frames[numbers[0]][None] if len(numbers) == 1 else np.stack([frames[n] for n in numbers])
 
-        sample = self._assemble(chunk, window, lambda place, number: Lazy(partial(render, place, number)))
-        return sample | {"task": LazyDict(sample["task"])}
+        sample = self._assemble(
+            chunk,
+            lambda *frames: Lazy(partial(window, *frames)),
+            lambda *frame: Lazy(partial(render, *frame)),
+        )
+        return sample | {group: LazyDict(sample[group]) for group in ("observation", "task")}
 
     def _without_frames(self, chunk: Chunk) -> Nested:
         def token(place: int, number: int) -> bytes:

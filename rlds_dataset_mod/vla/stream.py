@@ -22,6 +22,7 @@ from rlds_dataset_mod.vla.settings import Nested
 
 # A trainer takes a whole batch at once, so that many should be waiting.
 _SAMPLES_AHEAD = 128
+_BLOCK = 8  # Samples that a thread makes at a time.
 _DRAWS_AT_ONCE = 1024
 _MIN_REJECTIONS_TO_GIVE_UP = 1000
 
@@ -49,29 +50,40 @@ class InterleavedDataset:
         blocks = (rng.choice(len(numbers), _DRAWS_AT_ONCE, p=self.sample_weights) for _ in itertools.count())
         turns = itertools.islice(itertools.chain.from_iterable(blocks), self.limit)
         rejections = [0] * len(self.members)
-        waiting: deque[tuple[int, Future[Nested | None]]] = deque()
+        retries: list[int] = []
+        waiting: deque[tuple[list[int], Future[list[Nested | None]]]] = deque()
         pool = ThreadPoolExecutor(self.threads, "rlds_dataset_mod")
 
-        def start(member: int) -> None:
-            number, seed = next(numbers[member]), int(rng.integers(2**63))
-            waiting.append((member, pool.submit(self.members[member].draw, number, seed)))
+        def start_block() -> None:
+            if members := [*retries, *itertools.islice(turns, _BLOCK - len(retries))]:
+                seeds = rng.integers(2**63, size=len(members)).tolist()
+                draws = [(self.members[m], next(numbers[m]), s) for m, s in zip(members, seeds, strict=True)]
+                waiting.append((members, pool.submit(_make_block, draws)))
+            retries.clear()
 
         try:
-            for member in itertools.islice(turns, max(_SAMPLES_AHEAD, 2 * (self.batch_size or 0))):
-                start(member)
+            for _ in range(0, max(_SAMPLES_AHEAD, 2 * (self.batch_size or 0)), _BLOCK):
+                start_block()
             while waiting:
-                member, future = waiting.popleft()
-                if (sample := future.result()) is None:
-                    rejections[member] += 1
-                    _check_rejections(self.members[member], rejections[member])
-                    start(member)  # The dataset keeps its turn, so the weights hold after filtering.
-                    continue
-                rejections[member] = 0
-                for member in itertools.islice(turns, 1):
-                    start(member)
-                yield sample
+                members, future = waiting.popleft()
+                samples = future.result()
+                for member, sample in zip(members, samples, strict=True):
+                    rejections[member] = rejections[member] + 1 if sample is None else 0
+                    if sample is None:
+                        _check_rejections(self.members[member], rejections[member])
+                        retries.append(member)  # The dataset keeps its turn, so the weights hold.
+                start_block()
+                yield from filter(None, samples)
         finally:
-            pool.shutdown(cancel_futures=True)
+            for _, future in waiting:  # `cancel_futures` fails while the interpreter exits.
+                future.cancel()
+            pool.shutdown()
+
+
+def _make_block(draws: Sequence[tuple[Samples, int, int]]) -> list[Nested | None]:
+    """The numbers of all come first: between pictures, which fill the CPU's caches, Python is much slower."""
+    samples = [member.draw(number, seed) for member, number, seed in draws]
+    return [sample and sample | {"observation": dict(sample["observation"])} for sample in samples]
 
 
 def _shuffled(total: int, share: ReaderShare, seed: int) -> Iterator[int]:

@@ -13,7 +13,6 @@ import pytest
 from rlds_dataset_mod import convert_dataset
 from rlds_dataset_mod.cli.main import main
 from rlds_dataset_mod.errors import DataError, ModError, RldsModError
-from rlds_dataset_mod.formats.tfds import places
 from rlds_dataset_mod.mods import EpisodeMod, ValueMod
 from rlds_dataset_mod.mods.contract import TfdsModFunction
 from tests import support
@@ -23,6 +22,7 @@ from tests.torch.few_files import allow_few_files
 pytest.importorskip("torch")
 from torch.utils.data import DataLoader
 
+from rlds_dataset_mod.storage.local import LocalLocation
 from rlds_dataset_mod.torch import Augmentation, MixtureSampler, RLDSDataset, StepDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -163,8 +163,8 @@ def test_new_frames_are_refused_if_they_are_asked_for(robot):
 
 
 def test_a_sample_reads_only_its_own_frames(robot, monkeypatch):
-    dataset, sizes, read = steps_of(robot, keys="wrist_image", history=2), [], places.read_range
-    monkeypatch.setattr(places, "read_range", lambda *place: sizes.append(place[-1]) or read(*place))
+    dataset, sizes, read = steps_of(robot, keys="wrist_image", history=2), [], LocalLocation.read_range
+    monkeypatch.setattr(LocalLocation, "read_range", lambda *place: sizes.append(place[-1]) or read(*place))
     dataset[5]
     stored = support.read_examples(robot)[1]["steps/observation/wrist_image"].bytes_list.value
     assert sizes == [len(stored[1]), len(stored[2])]

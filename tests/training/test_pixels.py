@@ -1,11 +1,15 @@
 """Crops and colours against TensorFlow."""
 
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from skimage.data import astronaut
 
-from rlds_dataset_mod.training.pixels import Colour, Crop, adjust_colour, crop_and_resize
+from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.training.colour import Colour, adjust_colour, compiled_loop
+from rlds_dataset_mod.training.crops import Crop, crop_and_resize
 
 
 def tensorflows_colour(pixels, colour):
@@ -38,7 +42,22 @@ def test_colours_are_tensorflows(colour):
     pixels = np.random.default_rng(0).integers(0, 256, (64, 48, 3), np.uint8)
     pixels[:16] = pixels[:16] // 128 * 255  # Greys, and ties between channels.
     error = np.abs(adjust_colour(pixels, colour) - tensorflows_colour(pixels, colour))
-    assert error.max() < 2.5 and error.mean() < 0.5
+    assert error.max() < 0.52
+
+
+@pytest.mark.parametrize("channels", [1, 2, 4])
+def test_other_pictures_than_rgb_get_brightness_and_contrast(channels):
+    pixels = np.random.default_rng(0).integers(0, 256, (20, 30, channels), np.uint8)
+    brighter = tf.clip_by_value(tf.image.adjust_brightness(tf.constant(pixels / 255, tf.float32), 0.1), 0, 1)
+    expected = tf.image.adjust_contrast(brighter, 1.3).numpy().clip(0, 1) * 255
+    assert np.abs(adjust_colour(pixels, Colour(0.1, 1.3, 0.5, 0.2)) - expected).max() < 0.52
+
+
+def test_changing_colours_names_the_extra_that_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    compiled_loop.cache_clear()
+    with pytest.raises(RldsModError, match=r"pip install 'rlds_dataset_mod\[augment\]'"):
+        adjust_colour(astronaut(), Colour(hue=0.1))
 
 
 def test_a_crop_is_resized_as_tensorflow_resizes_it():

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
-from rlds_dataset_mod.formats.places import ColumnPlace, Places, PlaceTable, read_range
+from rlds_dataset_mod.formats.places import ColumnPlace, Places, PlaceTable
 from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.images.video import Clip, VideoFrame, VideoStream
 
@@ -36,6 +36,6 @@ class VideoPlaces(Places):
         stream, times = VideoStream.from_json(place.table["stream"]), place.table["times"]
         files = self.shard.files()
         (file,) = (file for file in files if file.url.endswith(stream.file))
-        read = partial(read_range, file, files[file] or 0)
+        read = partial(file.read_range, files[file] or 0)
         clip = Clip(stream._replace(file=file.url), place.table["packets"], read)
         return lambda position: Cell(VideoFrame(clip, int(times[position])), place.leaf, position)

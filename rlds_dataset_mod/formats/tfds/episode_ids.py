@@ -18,7 +18,6 @@ import xxhash
 from rlds_dataset_mod.console import warn
 from rlds_dataset_mod.episodes.identity import Identity
 from rlds_dataset_mod.episodes.leaf import Json
-from rlds_dataset_mod.formats.places import read_range
 from rlds_dataset_mod.formats.sink import Part
 from rlds_dataset_mod.storage import Entry, Location
 
@@ -86,5 +85,5 @@ class StoredIds:
 def _read_lines(ids: StoredIds) -> list[bytes]:
     if ids.found is None or not 0 <= ids.start <= ids.start + ids.size <= ids.found.size:
         return []
-    data = read_range(ids.file, ids.found.size, ids.start, ids.size)
+    data = ids.file.read_range(ids.found.size, ids.start, ids.size)
     return data.splitlines() if xxhash.xxh3_64_hexdigest(data) == ids.checksum else []

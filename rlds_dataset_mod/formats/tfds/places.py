@@ -11,7 +11,7 @@ from rlds_dataset_mod.episodes.cell import Cell
 from rlds_dataset_mod.episodes.column import Column
 from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.formats.places import ColumnPlace, Places, PlaceTable, read_range
+from rlds_dataset_mod.formats.places import ColumnPlace, Places, PlaceTable
 from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.records import example
 from rlds_dataset_mod.records.framing import HEADER, Buffer
@@ -41,7 +41,7 @@ class RecordPlaces(Places):
         leaf, ranges, shapes = place.leaf, place.table["ranges"], place.table.get("shapes")
 
         def read(position: int) -> Cell:
-            data = read_range(self.shard.location, self.shard.size or 0, *ranges[position].tolist())
+            data = self.shard.location.read_range(self.shard.size or 0, *ranges[position].tolist())
             shape = None if shapes is None else tuple(shapes[position].tolist())
             return Cell(data if leaf.is_blob else _numbers(data, leaf), leaf, position, shape)
 
