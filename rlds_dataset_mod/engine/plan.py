@@ -13,6 +13,7 @@ from rlds_dataset_mod.storage.json_files import digest
 
 # Enough tasks to keep cores busy to the end, few enough that their fixed cost does not show.
 _PREFERRED_TASK_BYTES = 8 << 20
+_QUICK_TASK_BYTES = 64 << 20  # For work that only reads and hashes.
 _MIN_TASKS, _MAX_TASKS = 16, 1024
 _MAX_TASK_BYTES = 1 << 30
 # Starting inside a remote shard costs one request for each record before the start.
@@ -74,9 +75,11 @@ def cut_evenly(span: Span, count: int) -> list[Span]:
     return [Span(span.split, start, stop) for start, stop in itertools.pairwise(cuts)]
 
 
-def plan_spans(extents: Sequence[Extent], may_join: bool = True) -> list[Span]:
+def plan_spans(extents: Sequence[Extent], may_join: bool = True, is_quick: bool = False) -> list[Span]:
     total = sum(extent.size for extent in extents)
-    count = min(max(total / _PREFERRED_TASK_BYTES, _MIN_TASKS), _MAX_TASKS)
+    count = min(
+        max(total / (_QUICK_TASK_BYTES if is_quick else _PREFERRED_TASK_BYTES), _MIN_TASKS), _MAX_TASKS
+    )
     task_bytes = max(min(total / count, _MAX_TASK_BYTES), 1e-9)
     spans: list[Span] = []
     open_bytes = task_bytes

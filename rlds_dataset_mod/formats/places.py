@@ -52,5 +52,18 @@ def checksum(cell: Cell) -> int:
     """Of the cell's stored value, whatever edits are pending."""
     stored = cell.stored
     if isinstance(stored, np.ndarray):
-        return xxhash.xxh3_64_intdigest(np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data)
+        return xxhash.xxh3_64_intdigest(_bytes_of(stored))
     return xxhash.xxh3_64_intdigest(stored.fingerprint() if isinstance(stored, VideoFrame) else stored)
+
+
+def checksums(column: Column) -> np.ndarray:
+    """The `checksum` of each of its cells, without making cells of an array."""
+    if not isinstance(column.items, np.ndarray):
+        return np.array(list(map(checksum, column.items)), np.uint64)
+    data, size = _bytes_of(column.items), column.items[:1].nbytes
+    values = (data[row * size : (row + 1) * size] for row in range(len(column.items)))
+    return np.array(list(map(xxhash.xxh3_64_intdigest, values)), np.uint64)
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -65,13 +65,13 @@ class Pipeline:
         )
         return dataclasses.replace(self, recipe=decider.decided())
 
-    def spans(self) -> list[Span]:
+    def spans(self, is_quick: bool = False) -> list[Span]:
         if self.chain.is_sequential:
             return whole_splits(self.selection.extents)
-        return cut_between_members(self.source, plan_spans(self.selection.extents))
+        return cut_between_members(self.source, plan_spans(self.selection.extents, is_quick=is_quick))
 
-    def tasks(self) -> list[Task]:
-        return make_tasks(self.spans(), self.selection.shards)
+    def tasks(self, is_quick: bool = False) -> list[Task]:
+        return make_tasks(self.spans(is_quick), self.selection.shards)
 
     def packed(self) -> Shippable[ModRecipe]:
         """The recipe in a form that can be sent to workers."""

@@ -91,7 +91,7 @@ def _build(pipeline: Pipeline, location: Location, stamp: str) -> None:
         pipeline = pipeline.decided()
         recipe = pipeline.recipe
         work = _PartWriter(pipeline.packed(), folder, digest([stamp, recipe.decision, recipe.skips_damage]))
-        tasks = pipeline.tasks()
+        tasks = pipeline.tasks(is_quick=True)
         pending = [task for task in tasks if not _current(work.part(task), work.stamp)]
         done = sum(task.episodes for task in tasks) - sum(task.episodes for task in pending)
         with closing(

@@ -19,7 +19,7 @@ from rlds_dataset_mod.episodes.episode import Episode
 from rlds_dataset_mod.episodes.leaf import STRING, Json, Leaf
 from rlds_dataset_mod.episodes.pictures import looks_like_picture
 from rlds_dataset_mod.errors import DataError
-from rlds_dataset_mod.formats.places import checksum
+from rlds_dataset_mod.formats.places import checksum, checksums
 from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.mods.chain import Chain
 from rlds_dataset_mod.training.edits import ChainEdits
@@ -33,7 +33,7 @@ _LARGE_VALUE_BYTES = 1024
 @dataclass(eq=False)
 class _SourceColumn:
     content: Json  # As a block holds it.
-    own_edits: int  # How many edits the format itself leaves pending.
+    form: object
 
 
 class Recorder:
@@ -48,6 +48,7 @@ class Recorder:
         self._latest: dict[str, tuple[Column, _SourceColumn]] = {}
         self._latest_episode: Episode | None = None
         self._by_form: dict[object, dict[int, tuple[_SourceColumn, int]]] = {}
+        self._unlisted: list[_SourceColumn] = []  # They join `_by_form` when a frame is looked up.
         self._pictures = {key for key, leaf in chain.output.leaves.items() if looks_like_picture(leaf)}
         self.remade_keys: set[str] = set()  # Pictures with pixels that are not in the source.
         self.slow_keys: set[str] = set()  # Pictures that can be read only with their whole episode.
@@ -55,7 +56,7 @@ class Recorder:
     def locate(self, stored: StoredEpisode, episode: Episode) -> None:
         self._latest, self._latest_episode = {}, episode
         if not self._remembers:
-            self._by_form = {}
+            self._by_form, self._unlisted = {}, []
         for leaf in self._large:
             with suppress(DataError):  # It shows when the column is recorded, unless a mod drops it.
                 self._locate_column(stored, episode.column(leaf))
@@ -78,13 +79,11 @@ class Recorder:
         table = stored.shard.places().locate(stored, column)
         if not len(column.items) or (table is None and not looks_like_picture(leaf)):
             return
-        cells = column.cells()
-        first, checksums = cells[0], [checksum(cell) for cell in cells]
+        first = Cell(column.items[0, ...], leaf) if isinstance(column.items, np.ndarray) else column.items[0]
         content = {"index": stored.index, "offset": stored.offset, "key": leaf.key, "table": table}
-        source = _SourceColumn(content | {"checksums": np.array(checksums, np.uint64)}, len(first.edits))
+        source = _SourceColumn(content | {"checksums": checksums(column)}, _form(first, len(first.edits)))
         self._latest[leaf.key] = column, source
-        found = self._by_form.setdefault(_form(first, source.own_edits), {})
-        found.update(zip(checksums, ((source, position) for position in range(len(cells))), strict=True))
+        self._unlisted.append(source)
 
     def _column(
         self, leaf: Leaf, column: Column, same_as: _SourceColumn | None, sources: dict[_SourceColumn, int]
@@ -115,6 +114,11 @@ class Recorder:
 
     def _places(self, cells: Sequence[Cell], sources: dict[_SourceColumn, int]) -> Json | None:
         """For each cell: its column in `sources`, its position there, and which list of edits it needs."""
+        for source in self._unlisted:
+            self._by_form.setdefault(source.form, {}).update(
+                (hashed, (source, place)) for place, hashed in enumerate(source.content["checksums"].tolist())
+            )
+        self._unlisted = []
         frames, edit_lists = [], dict[tuple[str | None, ...], int]()
         last_edits: tuple[Edit, ...] = ()
         names: tuple[str | None, ...] = ()
@@ -138,7 +142,7 @@ def _is_large(leaf: Leaf) -> bool:
 
 
 def _form(cell: Cell, own_edits: int) -> object:
-    """Two cells of one form and one checksum decode to the same value."""
+    """Two cells of one form and one checksum decode to the same value. The format left `own_edits` pending."""
     if isinstance(cell.stored, np.ndarray):
         return own_edits, cell.stored.shape, cell.stored.dtype
     return own_edits, cell.leaf.storage

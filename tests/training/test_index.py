@@ -5,6 +5,7 @@ import pytest
 
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.pipeline.opening import open_pipeline
+from rlds_dataset_mod.records.example import join_example, split_example
 from rlds_dataset_mod.training.building import open_index
 from tests import support
 
@@ -20,6 +21,22 @@ def test_splits_and_blank_frames(robot_copy, tmp_path):
     assert index.source_indexes.tolist() == [0, 1, 3, 4, 6, 7, 9, 10, 0, 1]
     blank = [index.blank_steps(index.schema.leaf("wrist_image"), number) for number in range(10)]
     assert np.argwhere(blank).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("lists", [1, 2])
+def test_frames_are_found_whatever_lies_between_them(robot_copy, tmp_path, lists):
+    """Their lengths take one to three bytes, and protobuf lets a writer give one list in several parts."""
+    key, (first, *others) = "steps/observation/wrist_image", support.read_records(robot_copy)[:4]
+    frames = [b"a" * 127, b"b" * 128, b"c" * 16_384]
+    parts = [frames] if lists == 1 else [frames[:1], frames[1:]]
+    features = {name: [value] for name, value in split_example(first).items()}
+    features[key] = [
+        support.tf.train.Feature(bytes_list={"value": part}).SerializeToString() for part in parts
+    ]
+    support.write_records(support.shard_paths(robot_copy)[0], [b"".join(join_example(features)), *others])
+    assert support.read_examples(robot_copy)[0][key].bytes_list.value == frames
+    index = open_index(open_pipeline(robot_copy, options=Options(n_workers=1)), tmp_path)
+    assert [cell.stored for cell in index.episode(0).column(index.schema.leaves[key]).items[:]] == frames
 
 
 def test_a_formats_own_edit_is_made_once_and_before_the_mods(tmp_path):

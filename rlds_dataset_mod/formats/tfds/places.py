@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from rlds_dataset_mod.formats.source import StoredEpisode
 from rlds_dataset_mod.records import example
 from rlds_dataset_mod.records.framing import HEADER, Buffer
 
+_LONGER_VARINTS = 128 ** np.arange(1, 5)  # From each of these on, a number takes one more byte.
+
 
 class RecordPlaces(Places):
     def locate(self, stored: StoredEpisode, column: Column) -> PlaceTable | None:
@@ -27,7 +30,7 @@ class RecordPlaces(Places):
         if ranges is None:
             return None
         # The values are views of the record, so their addresses tell where in it they lie.
-        ranges[:, 0] -= np.frombuffer(stored.content, np.uint8).ctypes.data
+        ranges[:, 0] -= _address(stored.content)
         if (ranges[:, 0] < 0).any() or (ranges.sum(1) > len(stored.content)).any():
             return None
         ranges[:, 0] += stored.offset + HEADER.size
@@ -49,9 +52,21 @@ class RecordPlaces(Places):
 
 
 def _ranges_of_blobs(cells: Sequence[Cell]) -> np.ndarray:
-    pieces = [np.frombuffer(cell.stored, np.uint8) for cell in cells]  # type: ignore[arg-type]
-    addresses = [piece.__array_interface__["data"][0] for piece in pieces]
-    return np.array([addresses, list(map(len, pieces))], np.int64).T
+    """The address and size of each. Asking for an address is slow, so they are worked out where possible."""
+    blobs = cast("list[Buffer]", [cell.stored for cell in cells])
+    sizes = np.array(list(map(len, blobs)), np.int64)
+    # At least a tag and a length stand before each. If the last is where that predicts, so are all.
+    ends = np.cumsum(2 + _LONGER_VARINTS.searchsorted(sizes, "right") + sizes)
+    addresses = ends - sizes
+    if blobs:
+        addresses += _address(blobs[0]) - addresses[0]
+        if addresses[-1] != _address(blobs[-1]):
+            addresses[:] = list(map(_address, blobs))
+    return np.stack([addresses, sizes], axis=1)
+
+
+def _address(data: Buffer) -> int:
+    return np.frombuffer(data, np.uint8).ctypes.data
 
 
 def _ranges_of_numbers(record: Buffer, leaf: Leaf, count: int) -> np.ndarray | None:
