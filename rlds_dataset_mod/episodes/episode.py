@@ -49,9 +49,12 @@ class Episode(Mapping[str, Any]):
         self._columns: dict[str, Column | Callable[[], Column]] = {}
         self._next_schema = schema
         self._renamed: set[str] = set()  # Old keys, since the last `adopt`.
-        # Those of the mod that is running.
-        self.tally: Counter[str] = Counter()
-        self.reads: Reads | None = None
+        self.reads: Reads | None = None  # Those of the mod that is running.
+
+    @cached_property
+    def tally(self) -> Counter[str]:
+        """Each mod puts its own here before it runs."""
+        return Counter()
 
     def __getitem__(self, key: str) -> Any:
         schema = self.schema if self._next_schema is self.schema or key in self else self._next_schema

@@ -216,6 +216,8 @@ def read_varint(message: Buffer | bytearray, position: int) -> tuple[int, int]:
         if value < 0x80:
             return value, position + 1
         value &= 0x7F
+        if (octet := message[position + 1]) < 0x80:
+            return value | octet << 7, position + 2
         for shift in range(7, 7 * _MAX_VARINT_BYTES, 7):
             position += 1
             octet = message[position]

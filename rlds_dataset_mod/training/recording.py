@@ -142,7 +142,7 @@ def _is_large(leaf: Leaf) -> bool:
 
 
 def _form(cell: Cell, own_edits: int) -> object:
-    """Two cells of one form and one checksum decode to the same value. The format left `own_edits` pending."""
+    """Two cells of one form and one checksum give the same value. The format left `own_edits` pending."""
     if isinstance(cell.stored, np.ndarray):
         return own_edits, cell.stored.shape, cell.stored.dtype
     return own_edits, cell.leaf.storage
