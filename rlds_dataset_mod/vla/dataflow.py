@@ -24,7 +24,10 @@ _MOVING = re.compile(
     "StopGradient|TensorList.*|Optional.*"
 )
 _MEASURING = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike"}
-_VARYING = re.compile("(?!Stateless).*(Random|Multinomial|TruncatedNormal|Distorted|Rng|Timestamp|PyFunc)")
+_VARYING = re.compile(
+    "(?!Stateless).*(Random|Multinomial|TruncatedNormal|Distorted|Rng|Timestamp|PyFunc)|"
+    "ReadFile|MatchingFiles|ImmutableConst|Restore|.*Dataset"  # A dataset may read files too.
+)
 # These run even if no result depends on them.
 _ALWAYS_RUN = re.compile("Assert|.*PyFunc.*")
 # Names that TensorFlow generates, and what follows from the other attributes.
@@ -150,7 +153,8 @@ class Dataflow:
 
 
 def _through(node: NodeDef, flow: Flow) -> Flow:
-    varies = flow.varies or bool(_VARYING.match(node.op))
+    calls_unread_code = any(value.func.name or value.list.func for value in node.attr.values())
+    varies = flow.varies or calls_unread_code or bool(_VARYING.match(node.op))
     encoded = flow.encoded if _MOVING.fullmatch(node.op) else frozenset()
     # An axis counted from the end is one of the picture's in an array, but that of time among tokens.
     slices_time = node.op == "StridedSlice" and not node.attr["ellipsis_mask"].i

@@ -49,6 +49,11 @@ class Trajectories:
         if not (file := self._current(location)):
             with sole_builder(location, Console()):
                 file = self._current(location) or self._build(location)
+        elif self.varies:
+            Console().say(
+                f"The statistics of {self._name} are from an earlier run. If its standardize_fn reads a file "
+                f"or a table that has changed since, delete {location}."
+            )
         self._file = file
         self.lengths: np.ndarray = file.episodes["steps"]
         self.is_labelled: np.ndarray = file.summary["is_labelled"]

@@ -124,6 +124,25 @@ def test_the_function_runs_once_until_it_changes(make, arms, monkeypatch, tmp_pa
     assert maximum(2.0) == 1.0
 
 
+def only_line(path):
+    return tf.data.TextLineDataset(path).get_single_element()
+
+
+@pytest.mark.compat
+@pytest.mark.parametrize("read", [tf.io.read_file, only_line])
+def test_a_file_that_the_function_reads_is_read_again(make, arms, tmp_path, capsys, read):
+    path = tmp_path / "instruction.txt"
+
+    def relabel(trajectory):
+        return standardize(trajectory | {"text": tf.fill(tf.shape(trajectory["text"]), read(str(path)))})
+
+    for text in (b"open it", b"close it"):
+        path.write_bytes(text)
+        stream, _, _ = make(dataset(arms, standardize_fn=relabel))
+        assert take(stream, 1)[0]["task"]["language_instruction"] == text
+    assert capsys.readouterr().out.count("statistics of arm are from an earlier run") == 1
+
+
 def test_given_statistics_scale_the_samples(make, arms, tmp_path):
     scale = {"mean": [0, 0, 0.25, 0], "std": [1, 1, 0.5, 1]}
     (path := tmp_path / "statistics.json").write_text(json.dumps({"action": scale, "proprio": scale}))
