@@ -57,13 +57,15 @@ class StepIndex:
 
     def episode(self, number: int) -> Episode:
         """Reads nothing from the source until a frame is asked for."""
-        content, split = self._file.content(number), self._split_of(number)
-        sources = [partial(self._reader, split, source) for source in content["sources"]]
-        loaders = {
-            key: partial(self._column, self.schema.leaves[key], column, sources)
-            for key, column in content["columns"].items()
-        }
-        return Episode(self.schema, LazyColumns(loaders), split, int(self.source_indexes[number]))
+        content = self._file.content(number)
+        loaders = {key: partial(self._column, number, content, key) for key in content["columns"]}
+        return Episode(
+            self.schema, LazyColumns(loaders), self._split_of(number), int(self.source_indexes[number])
+        )
+
+    def column(self, number: int, key: str) -> Column:
+        """One of an episode's, for less than making the episode."""
+        return self._column(number, self._file.content(number), key)
 
     def blank_steps(self, leaf: Leaf, number: int) -> np.ndarray:
         """Which frames of an episode are stored as no bytes at all, which some datasets use as padding."""
@@ -94,7 +96,7 @@ class StepIndex:
             yield
         except (DataError, ModError) as error:
             index = int(self.source_indexes[number])
-            where = self._shard(self._split_of(number), index).where(index)
+            where = self._shard(number, index).where(index)
             if isinstance(error, DataError):
                 raise DataError(f"Damaged input in {where}: {str(error).rstrip('.')}.") from None
             raise ModError(f"In {where}: {error}") from error.__cause__
@@ -102,24 +104,28 @@ class StepIndex:
     def _split_of(self, number: int) -> str:
         return next(split for split, numbers in self.splits.items() if number in numbers)
 
-    def _shard(self, split: str, index: int) -> Shard:
-        shards = self._shards[split]
+    def _shard(self, number: int, index: int) -> Shard:
+        """The one that holds the source's episode `index`, in the split of episode `number`."""
+        shards = self._shards[self._split_of(number)]
         return shards[bisect.bisect_right(shards, index, key=lambda s: s.first_index + s.episodes)]
 
-    def _column(self, leaf: Leaf, content: Json, sources: Sequence[Callable[[], _Reader]]) -> Column:
+    def _column(self, number: int, block: Json, key: str) -> Column:
+        leaf, content = self.schema.leaves[key], block["columns"][key]
         items: np.ndarray | Sequence[Cell]
         if "values" in content:
             items = _restored(content["values"])
         elif "uneven_values" in content:
             items = [Cell(_restored(value), leaf) for value in content["uneven_values"]]
         elif "frames" in content:
-            items = _Frames(content, sources, self._edits)
+            items = _Frames(
+                content, lambda source: self._reader(number, block["sources"][source]), self._edits
+            )
         else:
             items = _RemadeFrames(content["count"], partial(self.require, [leaf]))
         return Column(leaf, items, tuple(content.get("row_lengths", ())))
 
-    def _reader(self, split: str, source: Json) -> _Reader:
-        shard, leaf = self._shard(split, source["index"]), self._source_schema.leaves[source["key"]]
+    def _reader(self, number: int, source: Json) -> _Reader:
+        shard, leaf = self._shard(number, source["index"]), self._source_schema.leaves[source["key"]]
         place = ColumnPlace(leaf, source["index"] - shard.first_index, source["offset"], source["table"])
         read = shard.places().reader(place)
 
@@ -139,8 +145,8 @@ _Reader = Callable[[int], Cell]
 class _Frames(Sequence[Cell]):
     """Reads each cell from the source when it is asked for."""
 
-    def __init__(self, content: Json, sources: Sequence[Callable[[], _Reader]], edits: ChainEdits) -> None:
-        self._content, self._sources, self._edits = content, sources, edits
+    def __init__(self, content: Json, open_source: Callable[[int], _Reader], edits: ChainEdits) -> None:
+        self._content, self._open_source, self._edits = content, open_source, edits
         self._readers: dict[int, _Reader] = {}
 
     def __len__(self) -> int:
@@ -151,7 +157,7 @@ class _Frames(Sequence[Cell]):
             return [self[one] for one in range(len(self))[item]]
         source, position, edits = self._content["frames"][item].tolist()
         if source not in self._readers:
-            self._readers[source] = self._sources[source]()
+            self._readers[source] = self._open_source(source)
         cell = self._readers[source](position)
         pending = [self._edits[name] for name in self._content["edits"][edits]]
         return dataclasses.replace(cell, edits=(*cell.edits, *pending)) if pending else cell

@@ -19,6 +19,9 @@ from rlds_dataset_mod.vla.standardizing import BLANK, Trajectory
 from rlds_dataset_mod.vla.statistics import Scaling, chosen_statistics
 from rlds_dataset_mod.vla.trajectories import Trajectories
 
+# Makes a picture's value from its camera's place and its frames' numbers: a list, or one for the goal.
+_Picture = Callable[[int, list[int] | int], object]
+
 
 class Chunk(NamedTuple):
     """What one sample is made from."""
@@ -119,42 +122,37 @@ class Samples:
 
     def sample(self, chunk: Chunk, augmentations: list[Augmentation] | None = None) -> Nested:
         """One augmentation serves all of a camera's frames. They are read on first use."""
-        read = self._trajectories.frame_reader(chunk.episode)
 
-        def render(place: int, number: int) -> np.ndarray:
-            cell = None if number == BLANK else read(number)
-            return self._cameras[place].render(
-                cell, augmentations[place] if augmentations else Augmentation()
-            )
+        def lazily(place: int, numbers: list[int] | int) -> Lazy:
+            augmentation = augmentations[place] if augmentations else Augmentation()
+            return Lazy(partial(self._render, chunk.episode, self._cameras[place], augmentation, numbers))
 
-        def window(place: int, numbers: list[int]) -> np.ndarray:
-            frames = {number: render(place, number) for number in set(numbers)}
-            return frames[numbers[0]][None] if len(numbers) == 1 else np.stack([frames[n] for n in numbers])
-
-        sample = self._assemble(
-            chunk,
-            lambda *frames: Lazy(partial(window, *frames)),
-            lambda *frame: Lazy(partial(render, *frame)),
-        )
+        sample = self._assemble(chunk, lazily)
         return sample | {group: LazyDict(sample[group]) for group in ("observation", "task")}
 
+    def _render(
+        self, episode: int, camera: Camera, augmentation: Augmentation, numbers: list[int] | int
+    ) -> np.ndarray:
+        if isinstance(numbers, int):
+            return camera.render(self._trajectories.frames(episode, [numbers])[0], augmentation)
+        if len(numbers) == 1:
+            return self._render(episode, camera, augmentation, numbers[0])[None]
+        different = sorted(set(numbers))
+        frames = [camera.render(cell, augmentation) for cell in self._trajectories.frames(episode, different)]
+        return np.stack([frames[different.index(number)] for number in numbers])
+
     def _without_frames(self, chunk: Chunk) -> Nested:
-        def token(place: int, number: int) -> bytes:
-            return b"" if number == BLANK else b"frame"
+        def tokens(place: int, numbers: list[int] | int) -> object:
+            return np.array([b"frame", b""], "O")[np.equal(numbers, BLANK).astype(int)]
 
-        return self._assemble(
-            chunk, lambda place, all_: np.array([token(place, n) for n in all_], "O"), token
-        )
+        return self._assemble(chunk, tokens)
 
-    def _assemble(
-        self, chunk: Chunk, window: Callable[[int, list[int]], object], single: Callable[[int, int], object]
-    ) -> Nested:
-        """`window` and `single` make a picture's value from the camera's place and the frames' numbers."""
+    def _assemble(self, chunk: Chunk, picture: _Picture) -> Nested:
         _, trajectory, step, goal = chunk
         steps = np.maximum(step + self._window, 0)
-        observation = self._observation(trajectory, steps, window)
+        observation = self._observation(trajectory, steps, picture)
         observation["pad_mask"] = step + self._window >= 0
-        task: Nested = {"pad_mask_dict": {}} if goal is None else self._observation(trajectory, goal, single)
+        task: Nested = {"pad_mask_dict": {}} if goal is None else self._observation(trajectory, goal, picture)
         if trajectory.instruction_numbers is not None:
             text = task["language_instruction"] = trajectory.instructions[
                 trajectory.instruction_numbers[step]
@@ -166,9 +164,7 @@ class Samples:
             sample["absolute_action_mask"] = self._is_absolute.copy()
         return sample
 
-    def _observation(
-        self, trajectory: Trajectory, steps: np.ndarray | int, picture: Callable[..., object]
-    ) -> Nested:
+    def _observation(self, trajectory: Trajectory, steps: np.ndarray | int, picture: _Picture) -> Nested:
         observation: Nested = {"timestep": np.int32(steps)}
         if trajectory.proprio is not None:
             observation["proprio"] = self._scalings["proprio"](trajectory.proprio[steps])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from rlds_dataset_mod.console import Console
 from rlds_dataset_mod.engine.options import Options
 from rlds_dataset_mod.episodes.cell import Cell
+from rlds_dataset_mod.episodes.column import Column
+from rlds_dataset_mod.episodes.leaf import Leaf
 from rlds_dataset_mod.errors import RldsModError
 from rlds_dataset_mod.formats.registry import open_source
 from rlds_dataset_mod.formats.slices import chosen_ranges
@@ -22,7 +24,7 @@ from rlds_dataset_mod.training.building import open_index
 from rlds_dataset_mod.training.cache import sole_builder
 from rlds_dataset_mod.training.index_file import DamagedIndex, EpisodeBlock, IndexFile, pack_block, writing
 from rlds_dataset_mod.vla.settings import DatasetSettings, Nested
-from rlds_dataset_mod.vla.standardizing import Standardizer, Trajectory
+from rlds_dataset_mod.vla.standardizing import BLANK, Standardizer, Trajectory
 from rlds_dataset_mod.vla.statistics import describe
 
 # Of what the blocks and the summary hold. It is part of the file's name.
@@ -79,16 +81,17 @@ class Trajectories:
             )
         return trajectory
 
-    def frame_reader(self, number: int) -> Callable[[int], Cell]:
-        """Reads and decodes the frame that a number in this trajectory's `frames` stands for."""
-        episode = self._index.episode(number)
+    def frames(self, number: int, wanted: Iterable[int]) -> list[Cell | None]:
+        """Reads and decodes what these numbers in a trajectory's `frames` stand for. None is for BLANK."""
+        columns: dict[str, Column] = {}
 
-        def read(frame: int) -> Cell:
-            leaf, step = self._standardize.frame_of(frame)
-            with self._index.located(number):
-                return Cell(episode.column(leaf).items[step].value(), leaf)
+        def read(leaf: Leaf, step: int) -> Cell:
+            if leaf.key not in columns:
+                columns[leaf.key] = self._index.column(number, leaf.key)
+            return Cell(columns[leaf.key].items[step].value(), leaf)
 
-        return read
+        with self._index.located(number):
+            return [None if frame == BLANK else read(*self._standardize.frame_of(frame)) for frame in wanted]
 
     def _standardized(self, number: int) -> Trajectory:
         index = self._index

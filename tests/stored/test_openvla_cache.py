@@ -48,13 +48,13 @@ def test_a_stored_file_is_read_and_not_made_again(tmp_path, monkeypatch):
     expected = [list(episode["steps"]) for episode in episodes]
     assert found.lengths.tolist() == list(map(len, expected)) and found.is_labelled.all()
     for number, steps in enumerate(expected):
-        trajectory, read = found[number], found.frame_reader(number)
+        trajectory = found[number]
         for place, step in enumerate(steps):
             np.testing.assert_array_equal(trajectory.action[place], step["action"] * 2)
             np.testing.assert_array_equal(trajectory.proprio[place], step["action"][:1] + 1)
             text = trajectory.instructions[trajectory.instruction_numbers[place]]
             assert text == step["language_instruction"]
-            frame = read(trajectory.frames[place, 0]).value()
+            frame = found.frames(number, trajectory.frames[place])[0].value()
             np.testing.assert_allclose(frame, step["observation"]["image"] * 1.0, atol=3)
     actions = [step["action"] * 2 for steps in expected for step in steps]
     np.testing.assert_allclose(found.statistics["action"]["mean"], np.mean(actions, 0), 1e-5)
