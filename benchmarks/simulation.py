@@ -60,8 +60,13 @@ def seconds_on(cores: int, shape: Shape, costs: Costs) -> float:
         Extent(span, steps_in(span) / before[-1] * shape.gibibytes * 2**30)
         for span in map(Span, ["train"] * shape.shards, cuts, cuts[1:])
     ]
+
+    class ImaginedShard(TfdsShard):
+        def size_at(self, numbers: range) -> float:
+            return before[self.first_index + numbers.stop] - before[self.first_index + numbers.start]
+
     shards: list[Shard] = [
-        TfdsShard(locate("/"), "train", span.stop - span.start, span.start, int(size), "")
+        ImaginedShard(locate("/"), "train", span.stop - span.start, span.start, int(size), "")
         for span, size, _ in extents
     ]
     spans = plan_spans(extents)
@@ -69,13 +74,15 @@ def seconds_on(cores: int, shape: Shape, costs: Costs) -> float:
 
     parent = costs.start + costs.fork * cores
     free_at, task_ends = [parent] * cores, [0.0] * len(spans)
+    pieces_done = [0] * len(spans)
     for task in with_last_in_pieces(make_tasks(spans, {"train": shards}), spans, cores):
         parent = max(parent, heapq.heappop(free_at)) + costs.dispatch + costs.receive * task.episodes
         end = parent + steps_in(task.span) * costs.step
         if isinstance(task, Piece):
             end += steps_in(task.span) * costs.output_bytes * costs.copy_byte
             task_ends[task.number] = max(end, task_ends[task.number])
-            if task.position == task.count - 1:
+            pieces_done[task.number] += 1
+            if pieces_done[task.number] == task.count:
                 task_ends[task.number] += outputs[task.number] * costs.copy_byte
         else:
             task_ends[task.number] = end

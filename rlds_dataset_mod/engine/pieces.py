@@ -25,6 +25,7 @@ Output = tuple[str, object]  # An episode's split, and what the sink made of it.
 _ENOUGH_TASKS_A_WORKER = 7
 # A piece is this share of a worker's work, or one episode.
 _PIECES_A_WORKER = 16
+_SORTED_A_WORKER, _FEW_EPISODES = 3, 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +99,16 @@ def with_last_in_pieces(tasks: Sequence[Task], plan: Sequence[Span], workers: in
         may_cut = tasks_in_split[task.span.split] > 1 and _can_be_read_in_pieces(task)
         count = min(most, task.episodes) if may_cut else 1
         result += _cut(task, count) if count > 1 else [task]
+    # Where single episodes decide when the workers finish, the short ones should come last.
+    last = result[-_SORTED_A_WORKER * workers :]
+    if all(task.episodes <= _FEW_EPISODES for task in last):
+        result[-len(last) :] = sorted(last, key=_size, reverse=True)
     return result
+
+
+def _size(task: Task) -> float:
+    parts = ((shard, shard.numbers_in(task.span)) for shard in task.shards)
+    return sum(shard.size_at(numbers) for shard, numbers in parts if numbers)
 
 
 def _can_be_read_in_pieces(task: Task) -> bool:

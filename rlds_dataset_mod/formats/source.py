@@ -102,6 +102,10 @@ class Shard(ABC):
         """The bytes that so many of its episodes take on average."""
         return (self.size or 0) * episodes / self.episodes
 
+    def size_at(self, numbers: range) -> float:
+        """The bytes that these of its episodes take, as nearly as can be told without reading them."""
+        return self.size_of(len(numbers))
+
     def places(self) -> Places:
         """How to read single frames of its episodes."""
         return Places(self)

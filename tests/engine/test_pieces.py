@@ -3,12 +3,14 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from rlds_dataset_mod import convert_dataset, modify_dataset
+from rlds_dataset_mod import convert_dataset, modify_dataset, write_dataset
 from rlds_dataset_mod.engine import pieces, plan, run
 from rlds_dataset_mod.engine.pieces import Piece, with_last_in_pieces
-from rlds_dataset_mod.engine.plan import Task, cut_evenly
+from rlds_dataset_mod.engine.plan import Task, cut_evenly, make_tasks
+from rlds_dataset_mod.formats.registry import open_source
 from rlds_dataset_mod.formats.source import Span
 from rlds_dataset_mod.formats.tfds.shards import TfdsShard
 from rlds_dataset_mod.mods import EpisodeFilter
@@ -84,7 +86,7 @@ def test_the_same_episodes_are_held_to_the_schema(robot, tmp_path, few_tasks, mo
         )
         monkeypatch.setattr(recipe, "schema_faults", lambda one, seen=seen: seen.append(one.index) or ())
         modify_dataset(robot, None, tmp_path / str(workers), [Some], **job)
-    assert few_tasks and checked[1] == checked[3] != []
+    assert few_tasks and sorted(checked[1]) == sorted(checked[3]) != []
 
 
 def test_a_piece_whose_worker_dies_is_done_again(robot, tmp_path, few_tasks):
@@ -118,3 +120,15 @@ def test_only_the_last_of_few_tasks_are_cut(url, tasks, workers, cut):
     work = with_last_in_pieces([Task(n, span, (shard,)) for n, span in enumerate(spans)], spans, workers)
     assert sorted({task.number for task in work if isinstance(task, Piece)}) == cut
     assert [index for task in work for index in range(*task.span[1:])] == list(range(1000))
+
+
+@pytest.mark.parametrize("to", ["rlds", "lerobot"])
+def test_the_shortest_of_few_episodes_come_last(tmp_path, to):
+    pytest.importorskip("pyarrow")
+    lengths = [3, 9, 2, 7, 5, 8]
+    episodes = ({"steps": {"action": np.zeros((steps, 2), np.float32)}} for steps in lengths)
+    written = write_dataset(episodes, tmp_path, "uneven", quiet=True).path
+    source = open_source(convert_dataset(written, tmp_path / "out", to, fps=5, n_workers=1).path)
+    spans = cut_evenly(Span("train", 0, 6), 3)
+    work = with_last_in_pieces(make_tasks(spans, source.splits), spans, 2)
+    assert [lengths[task.span.start] for task in work] == [9, 8, 7, 5, 3, 2]

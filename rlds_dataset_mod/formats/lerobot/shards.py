@@ -129,6 +129,10 @@ class LeRobotShard(Shard):
         with ExitStack() as stack:
             return self._read_one(number, self._open(stack, is_random=True))
 
+    def size_at(self, numbers: range) -> float:
+        lengths = [entry.length for entry in self.entries]
+        return (self.size or 0) * sum(lengths[numbers.start : numbers.stop]) / max(sum(lengths), 1)
+
     def places(self) -> VideoPlaces:
         return VideoPlaces(self)
 

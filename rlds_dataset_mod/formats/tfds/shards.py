@@ -62,6 +62,12 @@ class TfdsShard(Shard):
         kept = self.ids and self.ids.identity(stored.index - self.first_index, stored.checksum)
         return kept or super().identify(stored)
 
+    def size_at(self, numbers: range) -> float:
+        if not self.size or self.file_format != "tfrecord" or self.location.is_remote:
+            return super().size_at(numbers)
+        start, stop = (_locate(self, number)[0] for number in (numbers.start, numbers.stop))
+        return stop - start
+
     def places(self) -> Places:
         return RecordPlaces(self) if self.file_format == "tfrecord" else Places(self)
 
