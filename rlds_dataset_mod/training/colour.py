@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,9 +26,11 @@ class Colour(NamedTuple):
 def adjust_colour(pixels: np.ndarray, colour: Colour) -> np.ndarray:
     """A new uint8 picture: brightness, contrast, saturation and hue in that order, clipped after each.
 
-    A picture that is not RGB gets the first two only.
+    A grey picture gets the first two only, and alpha stays as it is.
     """
     height, width, channels = pixels.shape
+    if channels in (2, 4):
+        return np.concatenate([adjust_colour(pixels[..., :-1], colour), pixels[..., -1:]], axis=-1)
     if channels != 3:
         greys = (pixels[..., [channel] * 3] for channel in range(channels))
         return np.stack([adjust_colour(grey, colour)[..., 0] for grey in greys], axis=-1)
@@ -48,7 +51,7 @@ def compiled_loop() -> Callable[..., None]:
     compile_loop = functools.partial(numba.njit, signature, nogil=True, fastmath=True, error_model="numpy")
     try:
         return compile_loop(cache=True)(_adjust_rows)
-    except (RuntimeError, OSError):  # Numba has no folder that it can write to.
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # Numba's cache is unusable.
         return compile_loop()(_adjust_rows)
 
 

@@ -24,10 +24,8 @@ _MOVING = re.compile(
     "StopGradient|TensorList.*|Optional.*"
 )
 _MEASURING = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike"}
-_VARYING = re.compile(
-    "(?!Stateless).*(Random|Multinomial|TruncatedNormal|Distorted|Rng|Timestamp|PyFunc)|"
-    "ReadFile|MatchingFiles|ImmutableConst|Restore|.*Dataset"  # A dataset may read files too.
-)
+_RANDOM = re.compile("(?!Stateless).*(Random|Multinomial|TruncatedNormal|Distorted|Rng|Timestamp)")
+_READING_OUTSIDE = re.compile("ReadFile|MatchingFiles|ImmutableConst|Restore|.*(PyFunc|Dataset)")
 # These run even if no result depends on them.
 _ALWAYS_RUN = re.compile("Assert|.*PyFunc.*")
 # Names that TensorFlow generates, and what follows from the other attributes.
@@ -43,6 +41,7 @@ class Flow:
     arrays: frozenset[str] = frozenset()  # The same, where a token stands for an array of pixels.
     reads: frozenset[tuple[str, str]] = frozenset()  # A key, and an operation that took its token for pixels.
     varies: bool = False  # Whether another call may give another value.
+    reads_outside: bool = False  # Whether that may be because a file, a table or Python's state has changed.
 
     def __or__(self, other: Flow) -> Flow:
         return Flow(
@@ -51,6 +50,7 @@ class Flow:
             self.arrays | other.arrays,
             self.reads | other.reads,
             self.varies or other.varies,
+            self.reads_outside or other.reads_outside,
         )
 
 
@@ -79,7 +79,8 @@ class Dataflow:
         self._library = {definition.signature.name: definition for definition in library}
         self._side_effects: list[Flow] = []
         # A table or a variable can change without the graph showing it.
-        captured = [Flow(varies=value.dtype == tf.resource) for value in function.captured_inputs]
+        outside = Flow(varies=True, reads_outside=True)
+        captured = [outside if value.dtype == tf.resource else Flow() for value in function.captured_inputs]
         self.results = self._call(function.function_def, [*arguments, *captured])
         self.whole = merged([*self.results, *self._side_effects])
 
@@ -154,7 +155,8 @@ class Dataflow:
 
 def _through(node: NodeDef, flow: Flow) -> Flow:
     calls_unread_code = any(value.func.name or value.list.func for value in node.attr.values())
-    varies = flow.varies or calls_unread_code or bool(_VARYING.match(node.op))
+    reads_outside = flow.reads_outside or calls_unread_code or bool(_READING_OUTSIDE.match(node.op))
+    varies = flow.varies or reads_outside or bool(_RANDOM.match(node.op))
     encoded = flow.encoded if _MOVING.fullmatch(node.op) else frozenset()
     # An axis counted from the end is one of the picture's in an array, but that of time among tokens.
     slices_time = node.op == "StridedSlice" and not node.attr["ellipsis_mask"].i
@@ -162,7 +164,9 @@ def _through(node: NodeDef, flow: Flow) -> Flow:
     read = (flow.encoded - encoded) | (flow.arrays - arrays)
     if node.op in _MEASURING:
         read -= flow.encoded
-    return Flow(flow.inputs, encoded, arrays, flow.reads | {(key, node.op) for key in read}, varies)
+    return Flow(
+        flow.inputs, encoded, arrays, flow.reads | {(key, node.op) for key in read}, varies, reads_outside
+    )
 
 
 def _data_inputs(node: NodeDef) -> list[str]:

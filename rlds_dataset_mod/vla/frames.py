@@ -37,6 +37,7 @@ class Camera:
     def __init__(self, name: str, settings: FrameSettings, train: bool) -> None:
         self.name, self._size = name, settings.size_of(name)
         self._is_depth = name.startswith("depth_")
+        self.resizes_depth = self._is_depth and self._size is not None
         given = settings.augmentation_of(name) if train else None
         self._arguments = {} if given is None else _parse_augmentation(given)
         if self._arguments.keys() - {"random_resized_crop"}:

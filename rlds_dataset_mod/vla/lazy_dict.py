@@ -3,20 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterator, MutableMapping, ValuesView
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 
-class Lazy(NamedTuple):
-    compute: Callable[[], object]
+class Lazy:
+    """An array. It passes for one too, since tf.nest and dm-tree read a dict's values without asking it."""
+
+    def __init__(self, compute: Callable[[], object]) -> None:
+        self._compute = compute
+        self._value: object = None
+
+    def value(self) -> Any:
+        if self._value is None:
+            self._value = self._compute()
+        return self._value
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.value(), dtype) if copy else np.asarray(self.value(), dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.value(), name)
 
 
 class LazyDict(dict[str, Any]):
-    """A real dict, since trainers walk samples with `isinstance(value, dict)`. No reader sees a Lazy."""
+    """A real dict, since trainers walk samples with `isinstance(value, dict)`."""
 
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
         if isinstance(value, Lazy):
-            value = self[key] = value.compute()
+            value = self[key] = value.value()
         return value
 
     def __iter__(self) -> Iterator[str]:

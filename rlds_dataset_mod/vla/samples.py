@@ -106,6 +106,10 @@ class Samples:
     def varies(self) -> bool:
         return self._trajectories.varies
 
+    @property
+    def calls_tensorflow(self) -> bool:
+        return self.varies or bool(self._filter) or any(camera.resizes_depth for camera in self._cameras)
+
     def chunk(self, number: int, for_goal: float) -> Chunk:
         """`for_goal`, from 0 to 1, chooses among the later steps."""
         place = self._place(number)

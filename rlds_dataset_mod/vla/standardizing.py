@@ -70,8 +70,12 @@ class Standardizer:
         self._check(dataflow.whole)
         self.inputs = [leaf for leaf in self._leaves if leaf.key in dataflow.whole.inputs]
         self.pictures = [leaf for leaf in self.inputs if leaf.key in self._tokens]
-        # Whether it draws random numbers, calls Python or reads a table, so that no result can be kept.
+        # Whether it draws random numbers, calls Python or reads a file or a table, so no result can be kept.
         self.varies = dataflow.whole.varies
+        # Whether even its statistics may change while its code stays the same.
+        self.numbers_may_change = any(
+            self._flows.get(key, Flow()).reads_outside for key in ("action", "proprio")
+        )
         self.identity = [dataflow.digest(), [leaf.key for leaf in self._leaves], list(self._flows)]
         self.identity.append(list(settings.cameras))  # The order of a trajectory's frames.
         if self.varies:

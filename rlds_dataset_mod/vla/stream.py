@@ -5,17 +5,18 @@ from __future__ import annotations
 import itertools
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from rlds_dataset_mod.errors import RldsModError
+from rlds_dataset_mod.errors import RldsModError, listed
 from rlds_dataset_mod.records.sharding import ReaderShare
-from rlds_dataset_mod.training.mixture import Mixture
+from rlds_dataset_mod.training.mixture import Mixture, permuted
 from rlds_dataset_mod.vla.lazy_dict import Lazy, LazyDict
 from rlds_dataset_mod.vla.samples import Samples
 from rlds_dataset_mod.vla.settings import Nested
@@ -23,6 +24,7 @@ from rlds_dataset_mod.vla.settings import Nested
 # A trainer takes a whole batch at once, so that many should be waiting.
 _SAMPLES_AHEAD = 128
 _BLOCK = 8  # Samples that a thread makes at a time.
+_THREAD_NAME = "rlds_dataset_mod"
 _DRAWS_AT_ONCE = 1024
 _MIN_REJECTIONS_TO_GIVE_UP = 1000
 
@@ -37,8 +39,14 @@ class InterleavedDataset:
     batch_size: int | None
     threads: int
     seed: int | None
+    process: int = field(default_factory=os.getpid)
 
     def as_numpy_iterator(self) -> Iterator[Nested]:
+        if os.getpid() != self.process and (names := [m.name for m in self.members if m.calls_tensorflow]):
+            raise RldsModError(
+                f"The samples of {listed(names)} need TensorFlow, which would hang in a forked process. "
+                "Give the DataLoader num_workers=0."
+            )
         samples = self._samples(_reader_share())
         if self.batch_size is None:
             return samples
@@ -52,7 +60,7 @@ class InterleavedDataset:
         rejections = [0] * len(self.members)
         retries: list[int] = []
         waiting: deque[tuple[list[int], Future[list[Nested | None]]]] = deque()
-        pool = ThreadPoolExecutor(self.threads, "rlds_dataset_mod")
+        pool = ThreadPoolExecutor(self.threads, _THREAD_NAME)
 
         def start_block() -> None:
             if members := [*retries, *itertools.islice(turns, _BLOCK - len(retries))]:
@@ -77,7 +85,8 @@ class InterleavedDataset:
         finally:
             for _, future in waiting:  # `cancel_futures` fails while the interpreter exits.
                 future.cancel()
-            pool.shutdown()
+            # The garbage collector may close this on one of the pool's own threads.
+            pool.shutdown(wait=not threading.current_thread().name.startswith(_THREAD_NAME))
 
 
 def _make_block(draws: Sequence[tuple[Samples, int, int]]) -> list[Nested | None]:
@@ -92,12 +101,15 @@ def _shuffled(total: int, share: ReaderShare, seed: int) -> Iterator[int]:
     order = Mixture([len(own)], [1.0], seed)
     for start in itertools.count(0, _DRAWS_AT_ONCE):
         _, places, _ = order.draws(np.arange(start, start + _DRAWS_AT_ONCE))
-        yield from (own[place] for place in places.tolist())
+        # In a permutation that all readers share. Every nth step could give one only the odd steps.
+        yield from permuted(own.start + own.step * places, total, np.zeros(len(places), np.uint64)).tolist()
 
 
 def _check_rejections(member: Samples, in_a_row: int) -> None:
     if in_a_row > max(2 * len(member), _MIN_REJECTIONS_TO_GIVE_UP):
-        raise RldsModError(f"{member.name} gives no sample: its filters rejected {in_a_row:,} in a row.")
+        raise RldsModError(
+            f"{member.name} gives no sample in this rank: its filters rejected {in_a_row:,} in a row."
+        )
 
 
 def _reader_share() -> ReaderShare:

@@ -51,11 +51,6 @@ class Trajectories:
         if not (file := self._current(location)):
             with sole_builder(location, Console()):
                 file = self._current(location) or self._build(location)
-        elif self.varies:
-            Console().say(
-                f"The statistics of {self._name} are from an earlier run. If its standardize_fn reads a file "
-                f"or a table that has changed since, delete {location}."
-            )
         self._file = file
         self.lengths: np.ndarray = file.episodes["steps"]
         self.is_labelled: np.ndarray = file.summary["is_labelled"]
@@ -104,7 +99,25 @@ class Trajectories:
             file = IndexFile(location)
         except (FileNotFoundError, DamagedIndex):
             return None
-        return file if file.summary["stamp"] == self._index.stamp else None
+        is_current = file.summary["stamp"] == self._index.stamp
+        return file if is_current and not self._numbers_have_changed(file) else None
+
+    def _numbers_have_changed(self, file: IndexFile) -> bool:
+        if not self._standardize.numbers_may_change:
+            return False
+        Console().say(f"Checking that the standardize_fn of {self._name} still gives the same numbers.")
+        for number in range(len(self._index)):
+            fresh = self._standardized(number)
+            if not _has_same_numbers(fresh, Trajectory(**file.content(number))):
+                if _has_same_numbers(fresh, self._standardized(number)):
+                    return True
+                # If each rank computed its own, they would scale differently.
+                Console().warn(
+                    f"the numbers of {self._name} differ at each call, so its statistics are those of an "
+                    f"earlier run. To compute them again, delete {file.location}."
+                )
+                break
+        return False
 
     def _build(self, location: Location) -> IndexFile:
         console, count = Console(), len(self._index)
@@ -131,3 +144,10 @@ class Trajectories:
             statistics = {key: describe(np.concatenate(values)) for key, values in columns.items()}
             summary["statistics"] = statistics | {"num_transitions": steps, "num_trajectories": count}
         return IndexFile(location)
+
+
+def _has_same_numbers(first: Trajectory, second: Trajectory) -> bool:
+    pairs = (first.action, second.action), (first.proprio, second.proprio)
+    return all(
+        a is b or (a is not None and b is not None and np.array_equal(a, b, equal_nan=True)) for a, b in pairs
+    )

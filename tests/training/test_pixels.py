@@ -45,12 +45,16 @@ def test_colours_are_tensorflows(colour):
     assert error.max() < 0.52
 
 
-@pytest.mark.parametrize("channels", [1, 2, 4])
-def test_other_pictures_than_rgb_get_brightness_and_contrast(channels):
-    pixels = np.random.default_rng(0).integers(0, 256, (20, 30, channels), np.uint8)
-    brighter = tf.clip_by_value(tf.image.adjust_brightness(tf.constant(pixels / 255, tf.float32), 0.1), 0, 1)
-    expected = tf.image.adjust_contrast(brighter, 1.3).numpy().clip(0, 1) * 255
-    assert np.abs(adjust_colour(pixels, Colour(0.1, 1.3, 0.5, 0.2)) - expected).max() < 0.52
+@pytest.mark.parametrize(("channels", "colours"), [(1, 1), (2, 1), (4, 3)])
+def test_grey_changes_as_in_rgb_and_alpha_is_kept(channels, colours):
+    pixels, colour = (
+        np.random.default_rng(0).integers(0, 256, (20, 30, channels), np.uint8),
+        Colour(0.1, 1.3, 0.5, 0.2),
+    )
+    expected = tensorflows_colour(np.broadcast_to(pixels[..., :colours], (20, 30, 3)), colour)
+    found = adjust_colour(pixels, colour)
+    assert np.abs(found[..., :colours] - expected[..., :colours]).max() < 0.52
+    np.testing.assert_array_equal(found[..., colours:], pixels[..., colours:], strict=True)
 
 
 def test_changing_colours_names_the_extra_that_it_needs(monkeypatch):

@@ -2,18 +2,22 @@
 
 import itertools
 import json
+import os
 import pickle
 import shutil
 import threading
 from collections import Counter
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 from benchmarks.openvla_checkouts import stock_augmentation
 from rlds_dataset_mod import DataError, RldsModError, convert_dataset, openvla, openvla_oft
+from rlds_dataset_mod.records.sharding import ReaderShare
 from rlds_dataset_mod.vla import frames as frames_module
 from rlds_dataset_mod.vla.standardizing import Standardizer
+from rlds_dataset_mod.vla.stream import _shuffled
 from tests.support import psnr, read_episodes, read_examples, shard_paths, write_records
 from tests.vla.arms import arguments, dataset, moves_forward, standardize, swap_cameras
 
@@ -131,16 +135,53 @@ def only_line(path):
 @pytest.mark.compat
 @pytest.mark.parametrize("read", [tf.io.read_file, only_line])
 def test_a_file_that_the_function_reads_is_read_again(make, arms, tmp_path, capsys, read):
-    path = tmp_path / "instruction.txt"
+    path = tmp_path / "factor.txt"
 
-    def relabel(trajectory):
-        return standardize(trajectory | {"text": tf.fill(tf.shape(trajectory["text"]), read(str(path)))})
+    def scaled(trajectory):
+        text = read(str(path))
+        changed = {"text": tf.fill(tf.shape(trajectory["text"]), text)}
+        return standardize(
+            trajectory | changed | {"action": trajectory["action"] * tf.strings.to_number(text)}
+        )
 
-    for text in (b"open it", b"close it"):
-        path.write_bytes(text)
-        stream, _, _ = make(dataset(arms, standardize_fn=relabel))
-        assert take(stream, 1)[0]["task"]["language_instruction"] == text
-    assert capsys.readouterr().out.count("statistics of arm are from an earlier run") == 1
+    for factor in (2, 2, 3):
+        path.write_text(str(factor))
+        stream, _, statistics = make(dataset(arms, standardize_fn=scaled))
+        assert take(stream, 1)[0]["task"]["language_instruction"] == path.read_bytes()
+        assert statistics["arm"]["action"]["max"][2] == factor / 2
+    assert capsys.readouterr().out.count("computing its statistics") == 2
+
+
+def test_noise_from_python_does_not_give_each_rank_its_own_statistics(make, arms, capsys):
+    def noisy(trajectory):
+        noise = tf.numpy_function(np.random.random, [], tf.float64)
+        return standardize(
+            trajectory | {"action": trajectory["action"] + tf.cast(tf.reshape(noise, ()), tf.float32)}
+        )
+
+    first, second = (make(dataset(arms, standardize_fn=noisy))[2]["arm"]["action"]["mean"] for _ in range(2))
+    assert first.tolist() == second.tolist() and "those of an earlier run" in capsys.readouterr().err
+
+
+@pytest.mark.compat
+def test_goal_frames_pass_through_tf_nest(make, arms):
+    expected = take(make(dataset(arms))[0], 1)[0]["task"]["image_primary"]
+    for convert in (np.asarray, tf.constant):
+        converted = tf.nest.map_structure(convert, take(make(dataset(arms))[0], 1)[0])
+        np.testing.assert_array_equal(converted["task"]["image_primary"], expected, strict=True)
+
+
+def test_a_fork_that_would_hang_in_tensorflow_is_refused(make, arms):
+    plain, random = (make(dataset(arms, standardize_fn=fn))[0] for fn in (standardize, swap_cameras))
+    plain.process = random.process = os.getppid()
+    assert take(plain, 1)
+    with pytest.raises(RldsModError, match=r"samples of arm need TensorFlow.*num_workers=0"):
+        take(random, 1)
+
+
+def test_a_rank_gets_steps_of_every_kind():
+    own = list(itertools.islice(_shuffled(1000, ReaderShare(1, 2), seed=0), 500))
+    assert len(set(own)) == 500 and 200 < sum(number % 2 for number in own) < 300
 
 
 def test_given_statistics_scale_the_samples(make, arms, tmp_path):
