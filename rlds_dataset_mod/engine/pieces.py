@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from rlds_dataset_mod.engine.plan import Task, cut_evenly, may_start_inside
 from rlds_dataset_mod.engine.receipt import Receipt, combine_content, stored_tallies, total_tallies
+from rlds_dataset_mod.errors import DataError
 from rlds_dataset_mod.formats.source import Span
 from rlds_dataset_mod.storage import Location
 
@@ -33,18 +34,13 @@ class Piece(Task):
     name: str  # Of this attempt at the task. It starts with the task's number, as the names of parts do.
     position: int
     count: int
-    whole: Span
+    is_checked: bool = True
 
     @property
     def checks_first_output(self) -> bool:
-        """More checks would let the number of workers decide whether a job fails."""
-        return self.position == 0
+        return self.is_checked
 
-    @property
-    def rest_of_task(self) -> Task:
-        return Task(self.number, self.whole._replace(start=self.span.stop), self.shards)
-
-    def hand_in(self, outputs: Iterable[Output], receipt: Receipt, folder: Location) -> bool:
+    def hand_in(self, outputs: Iterable[Output | DataError], receipt: Receipt, folder: Location) -> bool:
         """Spools the outputs, and says whether all the pieces are now there. Two pieces may both say so."""
         receipts = self._files(folder, "receipt")
         # If its worker died after this, another piece may be reading the spool.
@@ -68,16 +64,23 @@ class Piece(Task):
         )
 
     def outputs_of_whole(self, folder: Location) -> Iterator[Output]:
+        """Only the first output's fault counts, or the number of workers would decide whether jobs fail."""
+        is_first = True
         for spool in self._files(folder, "spool"):
             with open(spool.url, "rb") as file:
                 while file.peek(1):
-                    yield pickle.load(file)
+                    if not isinstance(output := pickle.load(file), DataError):
+                        yield output
+                    elif is_first:
+                        raise output
+                    is_first = False
+                    del output
 
     def _files(self, folder: Location, kind: str) -> list[Location]:
         return [folder / f"{self.name}-{position}.{kind}" for position in range(self.count)]
 
 
-def _spool(outputs: Iterable[Output], spool: Location) -> None:
+def _spool(outputs: Iterable[Output | DataError], spool: Location) -> None:
     with spool.create(durable_from=sys.maxsize) as file:  # No later run reads it.
         for output in outputs:
             pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
@@ -118,6 +121,6 @@ def _can_be_read_in_pieces(task: Task) -> bool:
 def _cut(task: Task, count: int) -> list[Piece]:
     name = f"{task.number}-{os.urandom(6).hex()}"
     return [
-        Piece(task.number, span, task.shards, name=name, position=position, count=count, whole=task.span)
+        Piece(task.number, span, task.shards, name=name, position=position, count=count)
         for position, span in enumerate(cut_evenly(task.span, count))
     ]

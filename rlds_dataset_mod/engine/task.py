@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rlds_dataset_mod.engine.events import events_sent_to
 from rlds_dataset_mod.engine.job import PackedRecipe
 from rlds_dataset_mod.engine.pieces import Output, Piece
 from rlds_dataset_mod.engine.plan import Task
@@ -36,16 +36,17 @@ class TaskRunner:
             return None
         return self._write(task, task.receipt_of_whole(folder), task.outputs_of_whole(folder))
 
-    def _outputs_of_piece(self, piece: Piece, receipt: Receipt) -> Iterator[Output]:
-        recipe, is_check_due = self.recipe.open(), piece.checks_first_output
-        for output in recipe.convert(piece, receipt, self.sink.encode):
-            is_check_due = False
-            yield output
-            del output
-        if is_check_due:  # The mods dropped all of this piece, so the task's first output is further on.
-            rest = piece.rest_of_task
-            with events_sent_to(lambda _: None):
-                next(recipe.convert(rest, Receipt.for_task(rest), lambda _: None), None)
+    def _outputs_of_piece(self, piece: Piece, receipt: Receipt) -> Iterator[Output | DataError]:
+        """Any piece may hold the task's first output, so each checks its own and passes on a fault."""
+        recipe = self.recipe.open()
+        outputs = recipe.convert(piece, receipt, self.sink.encode)
+        try:
+            yield from itertools.islice(outputs, 1)
+        except DataError as fault:
+            yield fault
+            vars(receipt).update(vars(Receipt.for_task(piece)))
+            outputs = recipe.convert(replace(piece, is_checked=False), receipt, self.sink.encode)
+        yield from outputs
 
     def _write(self, task: Task, receipt: Receipt, outputs: Iterable[Output]) -> Receipt:
         files: list[PartFiles] = []

@@ -6,7 +6,9 @@ multiprocessing's pools do neither, and they run the user's main script again in
 from __future__ import annotations
 
 import pickle
+import resource
 import selectors
+import sys
 import threading
 import time
 from collections import Counter, deque
@@ -29,8 +31,8 @@ R = TypeVar("R")
 MAX_ATTEMPTS = 3
 # Even a small dataset has this many tasks. More workers than that import nothing until they are needed.
 _MAX_EARLY_IMPORTERS = 16
-# A fork is cheap and shares its memory, but it takes five of this process's open files.
-_MAX_FORKS = 128
+_MAX_FORKS = 128  # A fork is cheap, and shares its memory.
+_OPEN_FILES_A_WORKER, _OTHER_OPEN_FILES = 5, 32  # In this process.
 _SECONDS_BETWEEN_CHECKS = 1.0
 
 
@@ -55,7 +57,8 @@ def workers_started_early(options: Options, *modules: str) -> Iterator[None]:
         if options.executor == "local" and options.local_workers > 1 and not options.dry_run:
             # A library might claim a GPU as it loads, before a forked worker could be given its own.
             forks = _early.may_fork and not options.devices and prepare_to_fork(modules, WORKER_ENVIRONMENT)
-            for _ in range(min(options.local_workers, _MAX_FORKS if forks else _MAX_EARLY_IMPORTERS)):
+            most = _MAX_FORKS if forks else _MAX_EARLY_IMPORTERS
+            for _ in range(min(options.local_workers, most, _room_for_workers())):
                 device = _least_used(resolve_devices(options.devices), _early.idle)
                 _early.idle.append(Worker(device, _early.idle if forks else None))
             import_in_early_workers(*modules)
@@ -90,6 +93,9 @@ def run_tasks(
             yield position, result
         return
     on_event = on_event or _pass_on_warning
+    if min(n_workers, len(tasks)) > (room := _room_for_workers()):
+        warn(f"the limit on open files allows only {room} workers. Raise it with `ulimit -n`.")
+        n_workers = room
     pickled_work = pickle.dumps(work)
     waiting = deque(range(len(tasks)))
     deaths: Counter[int] = Counter()
@@ -124,6 +130,11 @@ def run_tasks(
                     if deaths[position] == MAX_ATTEMPTS:
                         raise worker_died(tasks[position], worker.describe_exit())
                     waiting.appendleft(position)
+
+
+def _room_for_workers() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return sys.maxsize if limit < 0 else max((limit - _OTHER_OPEN_FILES) // _OPEN_FILES_A_WORKER, 2)
 
 
 class _Pool:

@@ -24,8 +24,9 @@ _CRC = struct.Struct(">I")
 _STORED_BLOCK = struct.Struct("<BHH")
 _MAX_BLOCK_BYTES = 0xFFFF
 _LAST_FILTER = 4
-# Optional chunks that change what the picture is: a transparent colour, and those of an animation.
-_AFFECTING_PIXELS = {b"tRNS", b"acTL", b"fcTL", b"fdAT"}
+# Optional chunks that change what the picture is: a transparent colour, a colour space that may not be RGB,
+# and those of an animation.
+_AFFECTING_PIXELS = {b"tRNS", b"cICP", b"acTL", b"fcTL", b"fdAT"}
 
 
 def plain_png_pixels(data: bytes | memoryview, shape: tuple[int, int, int], bits: int) -> np.ndarray | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rlds_dataset_mod import convert_dataset, modify_dataset, write_dataset
+from rlds_dataset_mod import DataError, convert_dataset, modify_dataset, write_dataset
 from rlds_dataset_mod.engine import pieces, plan, run
 from rlds_dataset_mod.engine.pieces import Piece, with_last_in_pieces
 from rlds_dataset_mod.engine.plan import Task, cut_evenly, make_tasks
@@ -74,19 +74,38 @@ def test_negative_counts_add_up_across_pieces(robot, tmp_path, few_tasks, monkey
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_the_same_episodes_are_held_to_the_schema(robot, tmp_path, few_tasks, monkeypatch, shuffle):
     """Or a fault in one of them would stop a job only on some numbers of workers."""
-    checked, job = {1: [], 3: []}, {"n_workers": 1, "splits": "train", "shuffle": shuffle}
 
     class Some(EpisodeFilter):
         def keep(self, episode):
             return episode.index in (0, 1, 6, 7)
 
-    for workers, seen in checked.items():
-        monkeypatch.setattr(
-            run, "with_last_in_pieces", lambda *plan, n=workers: with_last_in_pieces(*plan[:2], n)
-        )
-        monkeypatch.setattr(recipe, "schema_faults", lambda one, seen=seen: seen.append(one.index) or ())
-        modify_dataset(robot, None, tmp_path / str(workers), [Some], **job)
-    assert few_tasks and sorted(checked[1]) == sorted(checked[3]) != []
+    def outcome(workers, faulty):
+        monkeypatch.setattr(run, "with_last_in_pieces", lambda *plan: with_last_in_pieces(*plan[:2], workers))
+        monkeypatch.setattr(recipe, "schema_faults", lambda one: ["odd"] * (one.index == faulty))
+        folder = tmp_path / f"{workers}-{faulty}"
+        try:
+            modify_dataset(robot, None, folder, [Some], n_workers=1, splits="train", shuffle=shuffle)
+        except DataError as error:
+            return str(error)
+        return files(folder)
+
+    alone, shared = ([outcome(workers, faulty) for faulty in (0, 1, 6, 7)] for workers in (1, 3))
+    assert few_tasks and alone == shared and any(isinstance(found, str) for found in alone)
+    assert shuffle or [type(found) for found in alone] == [str, dict, str, dict]
+
+
+def test_a_hook_sees_each_episode_once(robot, tmp_path, few_tasks, monkeypatch):
+    log = tmp_path / "log"
+
+    class Logs(EpisodeFilter):
+        def keep(self, episode):
+            with log.open("a") as file:
+                print(episode.index, file=file)
+            return episode.index % 4 == 3
+
+    monkeypatch.setattr(run, "with_last_in_pieces", lambda *plan: with_last_in_pieces(*plan[:2], 3))
+    modify_dataset(robot, None, tmp_path / "out", [Logs], n_workers=1, splits="train")
+    assert few_tasks and sorted(map(int, log.read_text().split())) == list(range(12))
 
 
 def test_a_piece_whose_worker_dies_is_done_again(robot, tmp_path, few_tasks):

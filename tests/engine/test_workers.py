@@ -16,7 +16,7 @@ from rlds_dataset_mod.engine.devices import resolve_devices
 from rlds_dataset_mod.engine.staging import Staging
 from rlds_dataset_mod.engine.workers import run_tasks
 from rlds_dataset_mod.storage import locate
-from tests.support import ids, run_command
+from tests.support import command_line, ids, run_command
 
 PLUGIN = """
 import os, warnings
@@ -203,3 +203,11 @@ def test_a_containers_quota_bounds_the_cores(tmp_path, monkeypatch, files, expec
     monkeypatch.setattr(cores, "_CGROUP", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
     assert cores.usable_cores() == expected
+
+
+def test_more_workers_than_open_files_allow_are_held_back(robot, tmp_path):
+    command = command_line("modify", robot, target_dir=tmp_path, mods="flip_images", n_workers=32)
+    limited = ["sh", "-c", 'ulimit -n 64 && exec "$@"', "sh", *command]
+    result = subprocess.run(limited, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0 and "allows only 6 workers" in result.stderr, result.stderr
+    assert ids(tmp_path / "robot" / "1.0.0") == ids(robot)

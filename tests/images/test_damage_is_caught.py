@@ -109,7 +109,7 @@ def test_chunks_beside_the_pixels_change_no_verdict_on_a_thread(monkeypatch):
     files = [
         with_chunk(kind, content, at)
         for kind in kinds
-        for content in (b"", b"\xff" * 6, b"a\0\1\7\xff\0\0\xff")
+        for content in (b"", b"\xff" * 6, b"a\0\1\7\xff\0\0\xff", b"\1\1\1\0")
         for at in (33, between, len(plain) - 12)
     ]
     expected = list(map(pixels_or_none, files))

@@ -13,6 +13,7 @@ from rlds_dataset_mod.mods.tensorflow.tf_data import Element, Spec
 _UNOPTIMISED = tf.data.Options()
 _UNOPTIMISED.autotune.enabled = False
 _UNOPTIMISED.experimental_optimization.apply_default_optimizations = False
+_UNOPTIMISED.deterministic = True  # A mod that lets episodes come in any order would also scramble steps.
 # Larger steps are fetched a few at a time, because stacking them all would hold them twice.
 _MAX_ELEMENTS_OF_A_SMALL_STEP = 16_384
 _ALL_STEPS = 2**31 - 1

@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import time
 from contextlib import ExitStack
 
 import numpy as np
@@ -262,6 +263,23 @@ def test_what_episodes_share_makes_a_stream(blind, modify, capsys, function):
     expected = [int(episode["id"]) for episode in function(plain(blind))]
     assert ids(modify(blind, [as_mod(function)])) == expected
     assert "as one stream" in capsys.readouterr().out
+
+
+def test_steps_keep_their_order_though_the_options_allow_any(source, modify):
+    def first_is_slow(step):
+        waited = tf.numpy_function(
+            lambda is_first: time.sleep(0.1 * is_first) or is_first, [step["is_first"]], tf.bool
+        )
+        return {**step, "is_first": tf.ensure_shape(waited, ())}
+
+    def in_any_order(ds):
+        options = tf.data.Options()
+        options.deterministic = False
+        return on_steps(lambda steps: steps.map(first_is_slow, num_parallel_calls=3))(ds).with_options(
+            options
+        )
+
+    np.testing.assert_equal(stored(modify(source, [as_mod(in_any_order)])), stored(source))
 
 
 def test_a_number_drawn_in_mod_dataset_is_drawn_once(blind, modify, capsys):
