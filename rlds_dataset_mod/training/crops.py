@@ -11,10 +11,6 @@ from rlds_dataset_mod.images.resample import Method, resample
 
 Size = tuple[int, int]
 
-# Once glibc has seen a block this large freed, it keeps that much for reuse. Until then it returns each
-# frame's temporary arrays to the system, and faulting them in again takes twice as long as the arithmetic.
-np.empty(16 << 20, np.uint8)
-
 
 class Crop(NamedTuple):
     """A part of a picture, in fractions of its height and width."""
